@@ -1,0 +1,1 @@
+"""Predict what people choose from what they are offered."""

@@ -1,0 +1,1 @@
+"""Networks in plain torch: a batch in, utilities out."""
