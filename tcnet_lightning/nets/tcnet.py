@@ -6,46 +6,19 @@ from torch.nn import functional as F
 
 from tcnet_lightning.batch import Batch, Twins
 from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.nets.kernels import prefers_bfloat16
+from tcnet_lightning.nets.layers import CrossAttention, FeedForward, Linear, SelfAttention
 from tcnet_lightning.nets.rows import ItemRows
 from tcnet_lightning.schema import Schema
 
-
-def prefers_bfloat16(hidden_dim: int) -> bool:
-    """Whether bfloat16 autocast trains a net of this width faster on this processor."""
-    return hidden_dim >= 64 and torch.cpu._is_avx512_bf16_supported()
-
-
-class Attention(nn.Module):
-    def __init__(self, width: int, heads: int, dropout: float) -> None:
-        super().__init__()
-        self.heads, self.dropout = heads, dropout
-        self.query, self.key, self.value, self.output = (nn.Linear(width, width) for _ in range(4))
-        self.norm = nn.LayerNorm(width)
-
-    def split(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
-
-    def weights(self, x: Tensor, memory: Tensor, present: Tensor) -> Tensor:
-        query, key = self.split(self.query(x)), self.split(self.key(memory))
-        return (query @ key.mT / key.shape[-1] ** 0.5).masked_fill(~present[:, None, None], -torch.inf).softmax(-1)
-
-    def forward(self, x: Tensor, memory: Tensor, present: Tensor) -> Tensor:
-        mixed = (self.weights(x, memory, present) @ self.split(self.value(memory))).transpose(1, 2).flatten(2)
-        return self.norm(x + F.dropout(self.output(mixed), self.dropout, self.training))
-
-
-class FeedForward(nn.Module):
-    def __init__(self, width: int, dropout: float) -> None:
-        super().__init__()
-        self.dropout = dropout
-        self.inner, self.output, self.norm = nn.Linear(width, width), nn.Linear(width, width), nn.LayerNorm(width)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.norm(x + F.dropout(self.output(self.inner(x).relu()), self.dropout, self.training))
+__all__ = ["ChoiceTransformer", "TCNetwork", "prefers_bfloat16"]
 
 
 class ChoiceTransformer(nn.Module):
-    """TCNet's layers, on rows [B, L, row_width] however they were made."""
+    """TCNet's layers, on rows [B, L, row_width] however they were made, and the masks and twins of a `Batch`.
+
+    Twins must have equal rows. They share the work that does not depend on their candidates, and its dropout.
+    """
 
     def __init__(
         self,
@@ -57,48 +30,77 @@ class ChoiceTransformer(nn.Module):
         stop: bool = False,
     ) -> None:
         super().__init__()
-        if hidden_dim < 1 or num_heads < 1 or hidden_dim % num_heads:
-            raise ChoiceError(f"hidden_dim ({hidden_dim}) must be a positive multiple of num_heads ({num_heads}).")
+        if min(hidden_dim, num_heads) < 1 or hidden_dim % num_heads:
+            raise ChoiceError(
+                f"hidden_dim is {hidden_dim} and num_heads is {num_heads}, but the heads share the width equally.\n"
+                "Set hidden_dim to a positive multiple of num_heads."
+            )
+        if not row_width:
+            raise ChoiceError("TCNet has no inputs. Name some feature columns, or let it use the item ids.")
+        if not 0 <= dropout < 1:
+            raise ChoiceError(f"dropout is {dropout}. Set it to at least 0 and less than 1.")
         self.candidate_flag, self.stop = candidate_flag, stop
-        self.embed_s = nn.Linear(row_width + candidate_flag, hidden_dim)
-        self.embed_c = nn.Linear(row_width + stop, hidden_dim)
-        self.assortment, self.candidates, self.cross = (Attention(hidden_dim, num_heads, dropout) for _ in range(3))
-        self.assortment_ffn, self.candidates_ffn = FeedForward(hidden_dim, dropout), FeedForward(hidden_dim, dropout)
-        self.head = nn.Linear(hidden_dim, 1)
-        for module in self.modules():
-            if isinstance(module, nn.Linear):
-                nn.init.xavier_uniform_(module.weight)
-                nn.init.zeros_(module.bias)
+        self.assortment = SelfAttention(row_width + candidate_flag, hidden_dim, num_heads, dropout)
+        self.assortment_ffn = FeedForward(hidden_dim, dropout)
+        self.candidates = SelfAttention(row_width + stop, hidden_dim, num_heads, dropout)
+        self.cross = CrossAttention(hidden_dim, num_heads, dropout)
+        self.candidates_ffn = FeedForward(hidden_dim, dropout)
+        self.head = Linear(hidden_dim, 1)
 
-    def _s(self, rows: Tensor, candidates: Tensor) -> Tensor:
-        return self.embed_s(torch.cat([rows, candidates[..., None]], -1) if self.candidate_flag else rows)
+    def forward(self, rows: Tensor, offered: Tensor, candidates: Tensor, twins: Twins | None = None) -> Tensor:
+        return self.utilities(self.latents(rows, offered, candidates, twins))
 
-    def _c(self, rows: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
-        if self.stop:
-            rows, candidates = F.pad(rows, (0, 1, 0, 1)), F.pad(candidates, (0, 1), value=True)
-            rows[:, -1, -1] = 1
-        return self.embed_c(rows), candidates
+    def encode(self, rows: Tensor, offered: Tensor, candidates: Tensor) -> Tensor:
+        return self.assortment_ffn(self.assortment(self._flagged(rows, candidates), offered))
 
-    def encode(self, rows: Tensor, offered: Tensor, candidates: Tensor, twins: Twins | None = None) -> Tensor:
-        x = self._s(rows, candidates)
-        return self.assortment_ffn(self.assortment(x, x, offered))
+    def latents(
+        self,
+        rows: Tensor,
+        offered: Tensor,
+        candidates: Tensor,
+        twins: Twins | None = None,
+        encoded: Tensor | None = None,
+    ) -> Tensor:
+        if not rows.is_cpu:  # the number of kinds varies, and a CUDA graph needs fixed shapes
+            twins = None
+        first, kind = (twins.first, twins.kind) if twins and not self.candidate_flag else (slice(None), None)
+        memory = self.encode(rows[first], offered[first], candidates[first]) if encoded is None else encoded[first]
+        x = self.candidates(*self._with_stop(rows[:1] if twins and len(twins.first) == 1 else rows, candidates))
+        return self.candidates_ffn(self.cross(x, memory, offered[first], kind))
 
-    def latents(self, rows: Tensor, offered: Tensor, candidates: Tensor, encoded: Tensor) -> Tensor:
-        x, candidates = self._c(rows, candidates)
-        return self.candidates_ffn(self.cross(self.candidates(x, x, candidates), encoded, offered))
+    def utilities(self, latents: Tensor) -> Tensor:
+        """In the weights' precision even under autocast, because bfloat16 would round close utilities into ties."""
+        with torch.autocast(latents.device.type, enabled=False):
+            return latents.to(self.head.weight.dtype) @ self.head.weight[0] + self.head.bias
 
     def attention(self, rows: Tensor, offered: Tensor, candidates: Tensor) -> dict[str, Tensor]:
-        s, encoded = self._s(rows, candidates), self.encode(rows, offered, candidates)
-        c, candidates = self._c(rows, candidates)
+        inputs = self._with_stop(rows, candidates)
         return {
-            "assortment": self.assortment.weights(s, s, offered),
-            "candidates": self.candidates.weights(c, c, candidates),
-            "cross": self.cross.weights(self.candidates(c, c, candidates), encoded, offered),
+            "assortment": self.assortment.weights(self._flagged(rows, candidates), offered),
+            "candidates": self.candidates.weights(*inputs),
+            "cross": self.cross.weights(self.candidates(*inputs), self.encode(rows, offered, candidates), offered),
         }
+
+    def _flagged(self, rows: Tensor, candidates: Tensor) -> Tensor:
+        return torch.cat([rows, candidates[..., None].to(rows.dtype)], -1) if self.candidate_flag else rows
+
+    def _with_stop(self, rows: Tensor, candidates: Tensor) -> tuple[Tensor, Tensor]:
+        """Stop is one more candidate, whose row is 1 in a column of its own."""
+        if self.stop:
+            rows, candidates = F.pad(rows, (0, 1, 0, 1)), F.pad(candidates, (0, 1), value=True)
+            rows[:, -1, -1].fill_(1)
+        return rows, candidates
 
 
 class TCNetwork(nn.Module):
-    """The paper's TCNet. With `stop`, a learned last candidate makes the utilities [B, L + 1]."""
+    """The paper's TCNet.
+
+    Args:
+        item_ids: Whether the id is an input. None decides as `ItemRows` does.
+        candidate_flag: Whether the assortment encoder sees which items are still candidates (Appendix A).
+        stop: Whether a learned stop candidate follows the items. It adds a last slot to the utilities, the latents
+            and the candidates' axes of the attention maps.
+    """
 
     def __init__(
         self,
@@ -114,19 +116,22 @@ class TCNetwork(nn.Module):
         self.rows = ItemRows(schema, item_ids)
         self.body = ChoiceTransformer(self.rows.width, hidden_dim, num_heads, dropout, candidate_flag, stop)
 
+    def forward(self, batch: Batch) -> Tensor:
+        """Utilities [B, L]. Those outside the candidates are finite and mean nothing."""
+        return self.body.utilities(self.latents(batch))
+
     def encode(self, batch: Batch) -> Tensor:
+        """The encoded assortments [B, L, hidden_dim]. They depend on the candidates only with `candidate_flag`."""
         return self.body.encode(self.rows(batch), batch.offered, batch.candidates)
 
     def decode(self, batch: Batch, encoded: Tensor) -> Tensor:
-        latents = self.body.latents(self.rows(batch), batch.offered, batch.candidates, encoded)
-        with torch.autocast(latents.device.type, enabled=False):
-            return self.body.head(latents.to(self.body.head.weight.dtype))[..., 0]
+        """Utilities [B, L], given each situation's encoded assortment."""
+        return self.body.utilities(self.latents(batch, encoded))
 
-    def forward(self, batch: Batch) -> Tensor:
-        return self.decode(batch, self.encode(batch))
-
-    def latents(self, batch: Batch) -> Tensor:
-        return self.body.latents(self.rows(batch), batch.offered, batch.candidates, self.encode(batch))
+    def latents(self, batch: Batch, encoded: Tensor | None = None) -> Tensor:
+        """The vectors [B, L, hidden_dim] of which the utilities are a linear function."""
+        return self.body.latents(self.rows(batch), batch.offered, batch.candidates, batch.twins, encoded)
 
     def attention(self, batch: Batch) -> dict[str, Tensor]:
+        """The weights [B, heads, from L, to L] of the "assortment", "candidates" and "cross" layers."""
         return self.body.attention(self.rows(batch), batch.offered, batch.candidates)

@@ -1,0 +1,116 @@
+"""The Transformer's sublayers. Each is LN(x + drop(f(x))), as in Vaswani et al. (2017)."""
+
+from torch import Tensor, nn
+
+from tcnet_lightning.nets.kernels import attend, attend_subsets, attention_weights, dropout, linear, worth_tuning
+
+
+class Linear(nn.Linear):
+    """A linear layer with Xavier-uniform weights."""
+
+    def reset_parameters(self) -> None:
+        nn.init.xavier_uniform_(self.weight)
+        nn.init.zeros_(self.bias)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return linear(x, self.weight, self.bias)
+
+
+class Residual(nn.LayerNorm):
+    def __init__(self, width: int, rate: float) -> None:
+        super().__init__(width)
+        self.rate = rate
+
+    def add(self, x: Tensor, update: Tensor) -> Tensor:
+        return self(x + (dropout(update, self.rate) if self.training else update))
+
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int, rate: float) -> None:
+        super().__init__()
+        self.inner, self.output, self.residual = Linear(width, width), Linear(width, width), Residual(width, rate)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.residual.add(x, self.output(self.inner(x).relu()))
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int, rate: float) -> None:
+        super().__init__()
+        self.head_shape = heads, width // heads
+        self.scale = (width // heads) ** -0.5
+        self.output, self.residual = Linear(width, width), Residual(width, rate)
+
+    def split(self, projected: Tensor) -> tuple[Tensor, ...]:
+        """[B, L, n × width] as n tensors [B, L, heads, d]."""
+        return projected.unflatten(-1, (-1, *self.head_shape)).unbind(-3)
+
+
+class SelfAttention(Attention):
+    """A linear embedding of rows [B, L, row_width], then attention among those that are `present` [B, L].
+
+    Nothing lies between the embedding and the projections, so for narrow rows their weights are multiplied out first.
+    """
+
+    def __init__(self, row_width: int, width: int, heads: int, rate: float) -> None:
+        super().__init__(width, heads, rate)
+        self.embed, self.project = Linear(row_width, width), Linear(width, 3 * width)
+
+    def forward(self, rows: Tensor, present: Tensor) -> Tensor:
+        """`rows` may be [1, L, row_width], for B subsets of one set."""
+        embedded, row_width = self.embed(rows), rows.shape[-1]
+        if len(rows) < len(present):
+            update = self.output(attend_subsets(*self.split(self.project(embedded)), present, self.scale).flatten(2))
+        elif worth_tuning(rows) and row_width <= max(16, 1.5 * self.head_shape[1]):
+            update = self._attend_to_rows(rows, present)
+        else:
+            narrow = worth_tuning(rows) and row_width < embedded.shape[-1]
+            projected = linear(rows, *self._folded()) if narrow else self.project(embedded)
+            update = self.output(attend(*self.split(projected), present, self.scale).flatten(2))
+        return self.residual.add(embedded, update)
+
+    def weights(self, rows: Tensor, present: Tensor) -> Tensor:
+        query, key, _ = self.split(self.project(self.embed(rows)))
+        return attention_weights(query, key, present, self.scale)
+
+    def _folded(self) -> tuple[Tensor, Tensor]:
+        """The weight and bias that map rows straight to queries, keys and values."""
+        return self.project.weight @ self.embed.weight, self.project(self.embed.bias)
+
+    def _attend_to_rows(self, rows: Tensor, present: Tensor) -> Tensor:
+        """Attention whose keys and values are the rows themselves, for all heads at once.
+
+        The key weights move into the queries, and the value weights into the output. The key bias cancels.
+        """
+        size, length, row_width = rows.shape
+        weight, bias = self._folded()
+        to_query, to_key, to_value = weight.view(3, *self.head_shape, row_width)
+        query_bias, _, value_bias = bias.view(3, *self.head_shape, 1)
+        query = linear(rows, (to_key.mT @ to_query).flatten(0, 1), (to_key.mT @ query_bias).flatten())
+        items = rows[:, :, None]
+        mixed = attend(query.view(size, -1, 1, row_width), items, items, present, self.scale)
+        to_output = self.output.weight.unflatten(1, self.head_shape).transpose(0, 1) @ to_value
+        return linear(
+            mixed.reshape(size, length, -1), to_output.transpose(0, 1).flatten(1), self.output(value_bias.flatten())
+        )
+
+
+class CrossAttention(Attention):
+    """Attention from x [B, M, width] to the items of `memory` [B, L, width] that are `present` [B, L]."""
+
+    def __init__(self, width: int, heads: int, rate: float) -> None:
+        super().__init__(width, heads, rate)
+        self.query, self.project = Linear(width, width), Linear(width, 2 * width)
+
+    def forward(self, x: Tensor, memory: Tensor, present: Tensor, kind: Tensor | None = None) -> Tensor:
+        """With `kind` [B], situation b attends to row kind[b] of `memory` and `present`."""
+        projected = self.project(memory)
+        if kind is not None and len(memory) > 1:
+            projected, present = projected.index_select(0, kind), present[kind]
+        key, value = self.split(projected)
+        query = self.query(x).view(len(key), -1, *self.head_shape)  # one memory serves the whole batch as one group
+        return self.residual.add(x, self.output(attend(query, key, value, present, self.scale).reshape(x.shape)))
+
+    def weights(self, x: Tensor, memory: Tensor, present: Tensor) -> Tensor:
+        (query,), (key, _) = self.split(self.query(x)), self.split(self.project(memory))
+        return attention_weights(query, key, present, self.scale)
