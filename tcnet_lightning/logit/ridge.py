@@ -4,18 +4,13 @@ import torch
 from torch import Tensor
 
 from tcnet_lightning.nets.mnl import Entries, MNLNetwork
-from tcnet_lightning.schema import NO_PURCHASE, UNKNOWN, Number
+from tcnet_lightning.nets.parts import spread
+from tcnet_lightning.schema import NO_PURCHASE, UNKNOWN
 
 FLOOR = 1e-4
 """The ridge on every term, against a loss summed over situations. It only keeps a degenerate fit finite."""
 
 Strengths = dict[str, float]
-
-
-def spread(number: Number) -> float:
-    """An ordinary difference between two standardised values, whatever the outliers."""
-    quarter = len(number.knots) // 4
-    return number.knots[-1 - quarter] - number.knots[quarter] or 1.0
 
 
 def squares(entries: Entries, which: list[int] | range) -> Tensor:

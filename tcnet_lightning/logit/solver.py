@@ -132,7 +132,7 @@ def solve(
     uniform_hessian = point.hessian
     if stride > 1:
         # The firm ridge keeps what is rare in the sample from running off.
-        point, _ = descend(sample, point, ridge(strengths) + torch.diag(ridge.scale**2), ridge.scale, 1e-3)
+        point, _ = descend(sample, point, ridge(strengths) + torch.diag(ridge.scale**2), ridge.scale, 0.1, confirm=True)
         likelihood = replace(sample, batches=train)
         point = likelihood.at(point.coefficients, point.hessian * stride)
     for _ in range(RIDGE_ROUNDS if strengths else 0):

@@ -1,0 +1,40 @@
+"""The MixedMNL baseline."""
+
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from tcnet_lightning.logit import solve
+from tcnet_lightning.models.baseline import Baseline
+from tcnet_lightning.models.mnl import solver_inputs
+from tcnet_lightning.models.recipe import Recipe
+from tcnet_lightning.nets.mixtures import MixedMNLNetwork
+from tcnet_lightning.schema import Schema
+
+
+class MixedMNL(Baseline):
+    """A mixture of linear logits (McFadden and Train, 2000).
+
+    Args:
+        item_ids: Whether the item's id is an input. By default it is, unless a large catalogue has features.
+        warm_start: Start the classes around the solved MNL, and not around zero.
+    """
+
+    tasks = ("single", "sequential")
+    net: MixedMNLNetwork
+
+    def __init__(self, item_ids: bool | None = None, warm_start: bool = True) -> None:
+        super().__init__()
+        self.item_ids, self.warm_start = item_ids, warm_start
+
+    def build(self, schema: Schema) -> nn.Module:
+        return MixedMNLNetwork(schema, self.item_ids)
+
+    def default_recipe(self, schema: Schema) -> Recipe:
+        """Weight decay would undo the warm start, and a linear model has no spare size to lose."""
+        return replace(super().default_recipe(schema), learning_rate=0.02, weight_decay=0.0)
+
+    def before_training(self, data: Any) -> None:
+        if self.warm_start:
+            solve(self.net.shared, **solver_inputs(data))

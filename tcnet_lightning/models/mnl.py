@@ -1,0 +1,91 @@
+"""The multinomial logit, solved by Newton's method before the one epoch that validates and saves it."""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+
+from tcnet_lightning import console
+from tcnet_lightning.batch import Batch
+from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.logit import Estimates, estimate
+from tcnet_lightning.models.base import ChoiceModel
+from tcnet_lightning.models.recipe import Recipe
+from tcnet_lightning.nets.mnl import MNLNetwork
+from tcnet_lightning.schema import Schema
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def solver_inputs(data: Any) -> dict[str, Any]:
+    """The arguments of `logit.solve` and `logit.estimate` for a data module that a Trainer is fitting."""
+
+    def reduce(tensor: Tensor) -> Tensor:
+        return data.trainer.strategy.reduce(tensor, reduce_op="sum")
+
+    return {"train": data.batches("train"), "validation": data.batches("val"), "reduce": reduce}
+
+
+class MNL(ChoiceModel):
+    """The multinomial logit: item features, item constants, and customer features × item.
+
+    Args:
+        item_constants: Whether items have constants and customer terms. The no-purchase option always has both.
+    """
+
+    tasks = ("single", "sequential")
+    net: MNLNetwork
+
+    def __init__(self, item_constants: bool = True) -> None:
+        super().__init__()
+        self.item_constants = item_constants
+        self._estimates: Estimates | None = None
+
+    def build(self, schema: Schema) -> nn.Module:
+        return MNLNetwork(schema, self.item_constants)
+
+    @property
+    def estimates(self) -> Estimates:
+        """The coefficients with their errors, the training log-likelihood, the ridge and notes on the fit."""
+        if self._estimates is None:
+            raise ChoiceError("This MNL only describes a model. The fitted one is `load(run).model`.")
+        return self._estimates
+
+    @property
+    def log_likelihood(self) -> float:
+        """Of the training rows."""
+        return self.estimates.log_likelihood
+
+    def coefficients(self) -> "pd.DataFrame":
+        """Columns term, coefficient, std_error, z and p, in the units of the user's table."""
+        return self.estimates.frame()
+
+    def before_training(self, data: Any) -> None:
+        self._estimates = estimate(self.net, clusters=data.clusters(), **solver_inputs(data))
+
+    def after_training(self, data: Any) -> None:
+        if self.trainer.is_global_zero:
+            console.note(f"Log-likelihood of the training rows: {self.log_likelihood:.3f}.")
+            for text in self.estimates.notes:
+                console.note(text)
+
+    def default_recipe(self, schema: Schema) -> Recipe:
+        return Recipe(max_epochs=1)
+
+    def rate_factor(self, epoch: int) -> float:
+        return 0.0  # no recipe may move the solution
+
+    def training_step(self, batch: Batch) -> Tensor:
+        self.trainer.should_stop = True
+        return super().training_step(batch)
+
+    def get_extra_state(self) -> Tensor:
+        """The estimates as JSON bytes, so that they go wherever the weights go."""
+        return torch.frombuffer(bytearray(json.dumps(self._estimates, default=asdict), "ascii"), dtype=torch.uint8)
+
+    def set_extra_state(self, state: Tensor) -> None:
+        saved = json.loads(state.cpu().numpy().tobytes())
+        self._estimates = saved and Estimates(**saved)

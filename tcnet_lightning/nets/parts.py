@@ -1,0 +1,83 @@
+"""What the baseline nets share."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import pairwise
+from statistics import median_low
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tcnet_lightning.batch import Batch
+from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.nets.rows import ItemRows
+from tcnet_lightning.schema import Number, Schema
+
+LINEAR_RANGE = 5.0
+
+
+def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs, bias)
+    nn.init.xavier_uniform_(layer.weight)
+    if bias:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+def layers(*widths: int, activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
+    """Linear layers with the activation between them."""
+    return nn.Sequential(*[part for pair in pairwise(widths) for part in (activation(), linear(*pair))][1:])
+
+
+def set_mean(values: Tensor, members: Tensor) -> Tensor:
+    """The mean of values [B, L, width] over members [B, L]: [B, 1, width]."""
+    return (members.to(values.dtype) / members.sum(1, keepdim=True))[:, None] @ values
+
+
+def spread(number: Number) -> float:
+    """An ordinary difference between two standardised values, whatever the outliers: about the middle half's range."""
+    gaps = [high - low for low, high in pairwise(number.knots)]
+    return median_low(gaps) * (len(number.knots) // 2) if gaps else 1.0
+
+
+def require_inputs(schema: Schema, rows: ItemRows) -> None:
+    if not (schema.has_item_features or rows.ids):
+        raise ChoiceError("All items look alike to this model. Give it item_features, or set item_ids to true.")
+
+
+class Tame(nn.Module):
+    """Rescales numbers whose standard deviation is mostly their outliers', and grows only as a logarithm far out."""
+
+    unit: Tensor
+
+    def __init__(self, numbers: tuple[Number, ...]) -> None:
+        super().__init__()
+        self.register_buffer("unit", torch.tensor([min(spread(number), 1.0) for number in numbers]), persistent=False)
+
+    def forward(self, numbers: Tensor) -> Tensor:
+        scaled = numbers / (self.unit * LINEAR_RANGE)
+        return (scaled.clamp(-1, 1) + scaled.abs().clamp(min=1).log().copysign(scaled)) * LINEAR_RANGE
+
+
+class Rows(ItemRows):
+    """Item rows for the neural baselines, with tamed numbers."""
+
+    def __init__(self, schema: Schema, item_ids: bool | None = None) -> None:
+        super().__init__(schema, item_ids)
+        require_inputs(schema, self)
+        self.tame_items, self.tame_customers = Tame(schema.item_numbers), Tame(schema.customer_numbers)
+        self.only_ids = not (schema.has_item_features or schema.has_customer_features)
+        self.catalogue = len(schema.items)
+
+    def items(self, batch: Batch) -> Tensor:
+        return super().items(replace(batch, item_numbers=self.tame_items(batch.item_numbers)))
+
+    def customers(self, batch: Batch) -> Tensor:
+        return super().customers(replace(batch, customer_numbers=self.tame_customers(batch.customer_numbers)))
+
+    def through(self, function: Callable[[Tensor], Tensor], batch: Batch) -> Tensor:
+        """A function of each row alone, [B, L, outputs]. Where a row is just an id, it runs once for each id."""
+        if self.ids and self.only_ids and self.catalogue < batch.item.numel():
+            return F.embedding(batch.item, function(self.ids(torch.arange(self.catalogue, device=batch.item.device))))
+        return function(self(batch))
