@@ -1,0 +1,1 @@
+"""Table readers, their checks, one ragged store and its batches."""

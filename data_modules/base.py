@@ -1,0 +1,181 @@
+"""The LightningDataModule that every layout and data set builds on."""
+
+import json
+import sys
+from dataclasses import asdict, dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import polars as pl
+import torch
+import xxhash
+from filelock import FileLock
+from lightning.pytorch import LightningDataModule
+
+from tcnet_lightning import console
+from tcnet_lightning.data_modules import sources, splits
+from tcnet_lightning.data_modules.batching import CPU, Batches, Slicer
+from tcnet_lightning.data_modules.checks import check
+from tcnet_lightning.data_modules.encoding import encode, learn_schema
+from tcnet_lightning.data_modules.rows import Rows
+from tcnet_lightning.data_modules.sources import Source
+from tcnet_lightning.data_modules.store import Store
+from tcnet_lightning.data_modules.summary import summarise
+from tcnet_lightning.data_modules.table import Table
+from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.files import cache_dir, write_text
+from tcnet_lightning.schema import Schema, Task
+
+
+@dataclass(kw_only=True, eq=False)
+class ChoiceData(LightningDataModule):
+    """Choice data. A subclass says how to get long rows; checks, splits, encoding and batches are shared.
+
+    Args:
+        task: `single` for one item, `sequential` for the next item, or `multi` for a whole basket.
+        no_purchase: Add the option of choosing nothing to every situation. It is chosen where no item is.
+        no_purchase_copies: For a log of purchases only: add this many copies of each, in which nothing is bought.
+        split_fractions: The shares of train, val and test in a split at random or by time.
+        split_seed: Seeds the random split, apart from `seed_everything`, so that runs can share one test set.
+    """
+
+    task: Task = "single"
+    no_purchase: bool = False
+    no_purchase_copies: int = 0
+    split_fractions: list[float] = field(default_factory=lambda: [0.6, 0.2, 0.2])
+    split_seed: int = 0
+
+    source_fields: ClassVar[tuple[str, ...]] = ()
+    """The fields that hold a path or a data frame."""
+
+    def __post_init__(self) -> None:
+        super().__init__()
+        if self.no_purchase_copies < 0 or self.split_seed < 0:
+            raise ChoiceError("`no_purchase_copies` and `split_seed` must be 0 or more.")
+        self.no_purchase = self.no_purchase or self.no_purchase_copies > 0
+        for name in self.source_fields:
+            if getattr(self, name) is not None:
+                setattr(self, name, sources.pin(getattr(self, name)))
+        self.batch_size, self.seed = 256, 0
+        self._slicer: Slicer | None = None
+
+    def rows(self) -> Rows:
+        """The labelled rows to train and score on."""
+        raise NotImplementedError
+
+    def input_rows(self, source: Source, taken: str | None = None) -> Rows:
+        """The rows of a table to predict on, which is laid out as in training. The training files may be gone."""
+        raise NotImplementedError
+
+    def files(self) -> list[str]:
+        """Every file that `rows` reads."""
+        return [getattr(self, name) for name in self.source_fields if getattr(self, name) is not None]
+
+    def settings(self) -> dict[str, Any]:
+        return {spec.name: getattr(self, spec.name) for spec in fields(self) if spec.init}
+
+    def table(self) -> Table:
+        """The checked and split table, read afresh."""
+        table = check(self.rows(), self.task, self.no_purchase)
+        table = replace(table, split=splits.assign(table, self.split_fractions, self.split_seed))
+        return splits.copy_purchases(table, self.no_purchase_copies) if self.no_purchase_copies else table
+
+    def prepare(self, schema: Schema | None = None) -> None:
+        """Map the encoded data from the cache. Of the processes that find it missing, one writes it.
+
+        Args:
+            schema: A trained model's scaling and vocabularies, to use in place of learning them.
+        """
+        self.digest = sources.digest(self.files())
+        path = cache_dir() / "stores" / f"{self._cache_key(schema)}.arrow"
+        described = path.with_suffix(".json")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_suffix(".lock")):
+            if not (described.exists() and path.exists()):
+                with console.progress() as bar:
+                    bar.add_task("Reading and checking the data", total=None)
+                    write_text(described, json.dumps(self._write_store(path, schema)))
+        saved = json.loads(described.read_text(encoding="utf-8"))
+        self.schema, self.summary = Schema.from_dict(saved["schema"]), saved["summary"]
+        self.hides_one: bool = saved["hides_one"]
+        self.store, self.dataset = Store.open(path)
+        self._slicer = None
+
+    def _cache_key(self, schema: Schema | None) -> str:
+        # The reading code is part of the key, so that an upgrade or an edited recipe never meets a stale store.
+        own_file = getattr(sys.modules[type(self).__module__], "__file__", None)
+        code = [*sorted(Path(__file__).parent.rglob("*.py")), *filter(None, [own_file])]
+        settings = {name: value for name, value in self.settings().items() if name not in self.source_fields}
+        parts = type(self).__qualname__, settings, schema, self.digest, sources.digest(code)
+        return xxhash.xxh3_128(repr(parts).encode()).hexdigest()
+
+    def _write_store(self, path: Path, schema: Schema | None) -> dict[str, Any]:
+        table = self.table()
+        if sources.digest(self.files()) != self.digest:
+            raise ChoiceError(f"{table.name} changed while it was being read. Run again once it is complete.")
+        schema = schema or learn_schema(table, self.task, self.no_purchase, self.no_purchase_copies > 0)
+        store = encode(table, schema)
+        store.save(path, table.situation.text())
+        hides_one = self.task == "sequential" and not table.roles.taken
+        return {"schema": asdict(schema), "summary": summarise(table, store, schema), "hides_one": hides_one}
+
+    def situation_ids(self) -> pl.Series:
+        return pl.Series(self.dataset.data.column("situation"))
+
+    def clusters(self) -> torch.Tensor | None:
+        """Each situation's group, where some share one: those are not independent."""
+        group = self.store.group
+        return torch.tensor(group) if len(np.unique(group)) < len(group) else None
+
+    def batches(self, split: str, training: bool = False, device: torch.device = CPU) -> Batches:
+        """This rank's batches of a split. They are the same on every pass, unless they are for `training`."""
+        trainer = self.trainer
+        device = trainer.strategy.root_device if trainer else device
+        if self._slicer is None or self._slicer.device != device:
+            self._slicer = Slicer(self.store, device)
+        return Batches(
+            self._slicer,
+            np.flatnonzero(self.store.split == splits.SPLITS.index(split)),
+            batch_size=self.batch_size if training else None,
+            hide_one=self.hides_one,
+            seed=self.seed if training else self.split_seed,
+            rank=trainer.global_rank if trainer else 0,
+            world_size=trainer.world_size if trainer else 1,
+        )
+
+    def train_dataloader(self) -> Batches:
+        return self.batches("train", training=True)
+
+    def val_dataloader(self) -> Batches:
+        """An in-sample fit is steered by its training rows."""
+        return self.batches("val" if self.summary["splits"]["val"] else "train")
+
+    def test_dataloader(self) -> Batches:
+        return self.batches("test")
+
+    def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
+        return batch  # it is made there
+
+
+@dataclass(kw_only=True, eq=False)
+class UserTable(ChoiceData):
+    """The columns that a user's table may have in any layout.
+
+    Args:
+        customer_features: Columns with one value for each situation.
+        categorical: Features whose numbers are codes. Text columns are categorical anyway.
+        weight: A column that says how much each situation counts.
+        group: A column, such as a person's id, whose situations a random split keeps together.
+        split_column: A column that says train, val or test.
+        time_column: A column of dates or numbers. The earliest situations train, and the latest test.
+    """
+
+    customer_features: list[str] = field(default_factory=list)
+    categorical: list[str] = field(default_factory=list)
+    weight: str | None = None
+    group: str | None = None
+    split_column: str | None = None
+    time_column: str | None = None
+
+    source_fields: ClassVar[tuple[str, ...]] = ("path",)

@@ -1,0 +1,85 @@
+"""What the cells of a column mean: numbers, yes or no, labels, or times."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
+YES_NO = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
+
+
+@dataclass(frozen=True)
+class Labels:
+    """A column of ids or levels. Names are sorted (9 before 10), so that codes do not depend on the order of rows."""
+
+    codes: np.ndarray  # positions in `names`
+    names: pl.Series  # text; "" for an empty cell
+
+    def __getitem__(self, rows: np.ndarray) -> Self:
+        return type(self)(self.codes[rows], self.names)
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def text(self) -> pl.Series:
+        return self.names.gather(self.codes)
+
+    def among(self, *names: str) -> np.ndarray:
+        return self.names.is_in(list(names)).to_numpy()[self.codes]
+
+    def renamed(self, names: pl.Series) -> Self:
+        """With another name for each name. Names that become equal are merged."""
+        distinct = pl.DataFrame({"name": names.unique()}).sort(pl.col("name").str.len_bytes(), "name")["name"]
+        positions = names.replace_strict(distinct, np.arange(len(distinct)), return_dtype=pl.Int32)
+        return type(self)(positions.to_numpy()[self.codes], distinct)
+
+
+def labels(column: pl.Series) -> Labels:
+    """Ids as typed, but for spaces around them. `NA` and `007` are ids like any other."""
+    distinct = column.unique()
+    physical = column.to_physical() if column.dtype in (pl.Categorical, pl.Enum) else column
+    keys = distinct.to_physical() if physical is not column else distinct
+    codes = physical.replace_strict(keys, np.arange(len(keys)), return_dtype=pl.Int32).to_numpy()
+    if column.dtype.is_float():  # pandas turns whole numbers into floats as soon as one is missing
+        text = distinct.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    else:
+        text = distinct.cast(pl.String).str.strip_chars()
+    return Labels(codes, text).renamed(text.fill_null(""))
+
+
+def levels(column: Labels) -> Labels:
+    """The levels of a categorical feature, which must match however a program has saved them: 3.0 is 3."""
+    names = column.names.str.replace(r"^(-?\d+)\.0+$", "$1").str.replace(r"^(NULL|NaN|nan|#N/A)$", "")
+    lower = names.str.to_lowercase()
+    return column.renamed(lower.zip_with(lower.is_in(["true", "false"]), names))
+
+
+def numbers(column: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's number (NaN where there is none), and whether its cell holds a word instead."""
+    names = column.names.str.to_lowercase()
+    missing = names.is_in(MISSING_WORDS)
+    if (missing | names.is_in(list(YES_NO))).all():
+        values = names.replace_strict(YES_NO, default=None, return_dtype=pl.Float64)
+    else:
+        spelt_out = names.replace({word: str(value) for word, value in YES_NO.items() if len(word) > 1})
+        zero_or_one = spelt_out.filter(~missing).cast(pl.Float64, strict=False).is_in([0.0, 1.0]).all()
+        values = (spelt_out if zero_or_one else names).cast(pl.Float64, strict=False)
+    return values.to_numpy()[column.codes], (values.is_null() & ~missing).to_numpy()[column.codes]
+
+
+def is_text(column: Labels, values: np.ndarray, words: np.ndarray) -> bool:
+    """Whether words outnumber numbers, among the cells and among the distinct values too."""
+    numeric = ~np.isnan(values)
+    distinct_words, distinct_numbers = (len(np.unique(column.codes[rows])) for rows in (words, numeric))
+    return bool(words.sum() > numeric.sum() and distinct_words > distinct_numbers)
+
+
+def times(column: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """As `numbers`, for a column of numbers or of dates that start with the year."""
+    values, words = numbers(column)
+    if not words.any():
+        return values, words
+    dates = column.names.replace("", None).str.to_datetime(strict=False).dt.epoch("ms").cast(pl.Float64)
+    return dates.to_numpy()[column.codes], (dates.is_null() & (column.names != "")).to_numpy()[column.codes]
