@@ -1,0 +1,1 @@
+"""Lightning callbacks: the best epoch, checkpoints, progress and logging."""

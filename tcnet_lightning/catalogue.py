@@ -1,0 +1,77 @@
+"""Where the public names live. Nothing is imported until it is used, so that `--help` is instant."""
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+
+class Command(NamedTuple):
+    module: str  # holds a function of the command's name
+    summary: str
+
+
+COMMANDS = {
+    "fit": Command("training", "Train a model, and score it on validation and test rows."),
+    "validate": Command("scoring", "Score a trained model on its validation rows."),
+    "test": Command("scoring", "Score a trained model on its test rows."),
+    "predict": Command("prediction", "Give the probability of each row of a table."),
+    "check": Command("checking", "Read the data without training: its statistics, and every problem found."),
+    "sweep": Command("sweeps.running", "Run data × models × grid × seeds, here or as a SLURM array."),
+    "report": Command("sweeps.reporting", "Make the leaderboard of a sweep."),
+    "explain": Command("analyses.explaining", "Draw attention maps, item latents and calibration."),
+    "paper": Command("analyses.appendix", "Run one of the paper's analyses."),
+    "whatif": Command("decisions.scenarios", "Give shares and revenue before and after a change."),
+    "elasticity": Command("decisions.elasticities", "Give the response of shares to a numeric feature."),
+    "optimize": Command("decisions.assortments", "Find the assortment and prices with the highest revenue."),
+    "demo": Command("demonstration", "Train on simulated hotel searches, and compare with the truth."),
+}
+
+CLASSES = {
+    "ChoiceModel": "models.base",
+    "TCNet": "models.tcnet",
+    "MNL": "models.mnl",
+    "DeepMNL": "models.deep_mnl",
+    "AssortNet": "models.assortnet",
+    "SDANet": "models.sdanet",
+    "FATENet": "models.fatenet",
+    "MixedMNL": "models.mixed_mnl",
+    "DLCL": "models.dlcl",
+    "ChoiceData": "data_modules.base",
+    "LongTable": "data_modules.long",
+    "WideTable": "data_modules.wide",
+    "BasketTable": "data_modules.basket",
+    "Car": "data_modules.public.car",
+    "Sushi": "data_modules.public.sushi",
+    "SFWork": "data_modules.public.san_francisco",
+    "SFShop": "data_modules.public.san_francisco",
+    "Hotel": "data_modules.public.hotel",
+    "Bakery": "data_modules.public.bakery",
+    "ExpediaBook": "data_modules.public.expedia",
+    "ExpediaClick": "data_modules.public.expedia",
+    "Swissmetro": "data_modules.public.swissmetro",
+    "ModeCanada": "data_modules.public.modecanada",
+}
+"""Models and data classes, which configs may name without their module."""
+
+OTHERS = {
+    "Batch": "batch",
+    "ChoiceError": "errors",
+    "ItemRows": "nets.rows",
+    "Recipe": "models.recipe",
+    "Schema": "schema",
+    "load": "checkpoint",
+    "simulate_hotels": "data_modules.simulator",
+}
+
+PUBLIC = {name: command.module for name, command in COMMANDS.items()} | CLASSES | OTHERS
+
+
+def find(name: str) -> Any:
+    return getattr(import_module(f"tcnet_lightning.{PUBLIC[name]}"), name)
+
+
+def import_classes() -> None:
+    for name in CLASSES:
+        try:
+            find(name)
+        except ModuleNotFoundError:  # TODO: not written yet
+            continue

@@ -1,0 +1,89 @@
+"""The config of a run, read by LightningCLI from files, flags or Python arguments."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, fields, replace
+from typing import Any
+
+import yaml
+from docstring_parser import parse
+from jsonargparse import ArgumentError
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+
+from tcnet_lightning import catalogue
+from tcnet_lightning.data_modules.base import ChoiceData
+from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.models.base import ChoiceModel
+from tcnet_lightning.models.recipe import Recipe
+
+TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False, "log_every_n_steps": 1}
+OWN_KEYS = {"batch_size": "batch_size", "max_epochs": "trainer.max_epochs"}
+"""The parts of a recipe that stand outside the `training` section."""
+
+
+def recipe_key(name: str) -> str:
+    return OWN_KEYS.get(name, f"training.{name}")
+
+
+class RunConfig(LightningCLI):
+    """Parses a run's settings, seeds it, and makes its model and data. The Trainer comes later: it depends on both."""
+
+    model: ChoiceModel
+    datamodule: ChoiceData
+
+    def __init__(self, args: Sequence[str], command: str = "fit") -> None:
+        self.args = list(args)
+        super().__init__(
+            ChoiceModel,
+            ChoiceData,
+            subclass_mode_model=True,
+            subclass_mode_data=True,
+            run=False,
+            seed_everything_default=0,
+            trainer_defaults=TRAINER_DEFAULTS,
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+            parser_kwargs={
+                "prog": f"tcnet {command}",
+                "usage": "%(prog)s --config FILE [--config FILE ...] [--KEY VALUE ...]",
+                "description": f"{catalogue.COMMANDS[command].summary} Later configs and flags override earlier ones.",
+                "exit_on_error": False,
+            },
+        )
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        catalogue.import_classes()
+        parser.set_defaults({"model": {"class_path": "tcnet_lightning.TCNet"}})
+        parser.add_argument("--run_dir", type=str | None, help="The run's folder. By default, a new one under runs/.")
+        helps = {param.arg_name: param.description for param in parse(Recipe.__doc__ or "").params}
+        for spec in fields(Recipe):
+            if spec.name != "max_epochs":
+                text = f"{helps[spec.name]} By default, the model's own."
+                parser.add_argument(f"--{recipe_key(spec.name)}", type=spec.type | None, help=text)  # type: ignore[operator]
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        if not self.args:
+            parser.print_usage(sys.stderr)
+        try:
+            self.config = parser.parse_args(self.args)
+        except ArgumentError as error:
+            raise ChoiceError(f"The config cannot be used: {error}") from error
+
+    def instantiate_classes(self) -> None:
+        try:
+            self.config_init = self.parser.instantiate(self.config)
+        except (ArgumentError, ValueError) as error:
+            raise ChoiceError(str(error.__cause__ if isinstance(error.__cause__, ChoiceError) else error)) from error
+        self.model, self.datamodule = self.config_init.model, self.config_init.data
+
+    def settle_recipe(self, default: Recipe) -> Recipe:
+        """The model's recipe with the config's changes. The config then holds all of it."""
+        given = {spec.name: self.config[recipe_key(spec.name)] for spec in fields(Recipe)}
+        recipe = replace(default, **{name: value for name, value in given.items() if value is not None})
+        for name, value in asdict(recipe).items():
+            self.config[recipe_key(name)] = value
+        return recipe
+
+    def as_dict(self) -> dict[str, Any]:
+        return yaml.safe_load(self.parser.dump(self.config, skip_none=False))

@@ -1,0 +1,1 @@
+"""One LightningModule for each model family, on one base."""

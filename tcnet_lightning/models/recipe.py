@@ -1,0 +1,36 @@
+"""How a model is trained. Each family has its own recipe, which a config's `training` section overrides."""
+
+from dataclasses import dataclass
+
+from tcnet_lightning.errors import ChoiceError
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model is trained.
+
+    Args:
+        batch_size: Situations in each step, over all ranks together.
+        max_epochs: The most passes over the training rows.
+        learning_rate: Adam's rate at the start.
+        decay: What the rate is multiplied by, every `decay_epochs` epochs.
+        decay_epochs: Epochs between those cuts in the rate.
+        weight_decay: Decoupled weight decay, as in AdamW.
+        patience: Stop after this many epochs without a better validation score. 0 never stops early.
+        averaging: Validate and keep a moving average of the weights over about this many epochs. 0 turns it off.
+    """
+
+    batch_size: int = 256
+    max_epochs: int = 100
+    learning_rate: float = 1e-3
+    decay: float = 1.0
+    decay_epochs: int = 10
+    weight_decay: float = 0.0
+    patience: int = 10
+    averaging: float = 0.0
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            positive = name in ("batch_size", "max_epochs", "learning_rate", "decay", "decay_epochs")
+            if not (value > 0 if positive else value >= 0):
+                raise ChoiceError(f"`{name}` must be {'above 0' if positive else '0 or more'}, not {value}.")

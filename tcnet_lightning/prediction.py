@@ -1,0 +1,82 @@
+"""The one path from a table and a trained model to probabilities."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+
+from tcnet_lightning import console
+from tcnet_lightning.checkpoint import Trained, load
+from tcnet_lightning.data_modules.batching import Batches, Slicer
+from tcnet_lightning.data_modules.checks import check
+from tcnet_lightning.data_modules.encoding import encode, slots
+from tcnet_lightning.data_modules.sources import Source, check_output, deliver
+from tcnet_lightning.data_modules.store import Store
+from tcnet_lightning.data_modules.summary import missing_notes, unseen_notes
+from tcnet_lightning.data_modules.table import Table
+from tcnet_lightning.environment import default_accelerator
+from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.models.base import ChoiceModel
+from tcnet_lightning.schema import NO_PURCHASE_NAME
+
+
+def predict(ckpt_path: Any, input: Source, output: str | None = None, taken: str | None = None) -> Any:
+    """Give the probability of each row of a table, in the table's order, as a data frame.
+
+    Args:
+        ckpt_path: A checkpoint or a run folder.
+        input: A table laid out as in training. It needs no label, split, weight or group columns.
+        output: A .csv or .parquet file to write.
+        taken: For `sequential`: the column that marks the items already taken.
+    """
+    if output is not None:
+        check_output(output)
+    trained = load(ckpt_path)
+    table = read_input(trained, input, taken)
+    store = encode(table, trained.schema)
+    with console.progress() as bar:
+        flat = probabilities(trained.model, store, bar)
+    return deliver(_as_rows(trained, table, store, flat), input, output)
+
+
+def read_input(trained: Trained, source: Source, taken: str | None = None) -> Table:
+    """Check a table to predict on, and say what in it the model has not seen."""
+    schema = trained.schema
+    table = check(trained.data.input_rows(source, taken), schema.task, schema.no_purchase, schema)
+    for text in (*missing_notes(table), *unseen_notes(table, schema)):
+        console.note(text)
+    return table
+
+
+@torch.inference_mode()
+def probabilities(model: ChoiceModel, store: Store, bar: Any = None) -> np.ndarray:
+    """[R] the probability of each row of a store. It is 0 throughout a situation that has no candidate."""
+    model = model.eval().to(default_accelerator())
+    batches = Batches(Slicer(store, model.device), np.flatnonzero(store.sizes > store.total(store.taken)))
+    flat = np.zeros(store.offsets[-1], np.float32)
+    for batch in bar.track(batches, description="Predicting") if bar else batches:
+        offered = batch.offered.cpu().numpy()
+        rows = store.offsets[batch.index.cpu().numpy(), None] + np.arange(offered.shape[1])
+        flat[rows[offered]] = model.probabilities(batch).cpu().numpy()[offered]
+    if not np.isfinite(flat).all():
+        raise ChoiceError("The model gives probabilities that are not finite. Its weights may have diverged.")
+    return flat
+
+
+def _as_rows(trained: Trained, table: Table, store: Store, flat: np.ndarray) -> pl.DataFrame:
+    frame, probability = table.typed, np.zeros(len(table.typed))
+    if clash := {"probability", "predicted"} & set(frame.columns):
+        raise ChoiceError(f"The output has a column {clash.pop()!r} of its own, so no id column can have that name.")
+    frame = frame.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+    probability[table.row] = flat[slots(table, trained.schema)]
+    if trained.schema.no_purchase:
+        order, item = np.argsort(table.first_row), table.roles.item
+        added = frame[table.first_row[order]].with_columns(pl.lit(NO_PURCHASE_NAME).alias(item))
+        frame = pl.concat([frame.cast({item: pl.String}), added])
+        probability = np.append(probability, flat[store.offsets[1:] - 1][order])
+    frame = frame.with_columns(probability=probability)
+    if trained.schema.task == "multi":
+        predicted = trained.model.head.predicted(torch.from_numpy(probability))
+        frame = frame.with_columns(predicted=predicted.numpy().astype(np.int8))
+    return frame
