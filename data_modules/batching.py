@@ -70,6 +70,7 @@ class Batches:
     seed: int = 0
     rank: int = 0
     world_size: int = 1
+    scoring_tokens: int | None = None  # in each of a rank's batches; by default, what suits the device
     epoch: int = field(default=0, init=False)
 
     batch_sampler = None  # Lightning expects one of whatever has a sampler
@@ -92,7 +93,7 @@ class Batches:
     def _cuts(self) -> list[slice]:
         """Batches as stretches of the situations, largest sets first. They are the same in every epoch."""
         most = self.batch_size or len(self.situations)
-        tokens = SCORING_TOKENS[self.slicer.device.type] * self.world_size
+        tokens = (self.scoring_tokens or SCORING_TOKENS[self.slicer.device.type]) * self.world_size
         if self.batch_size:
             tokens = max(TRAINING_TOKENS, 64 * self.batch_size)
         widths, cuts, start = np.sort(self._buckets)[::-1], [], 0
