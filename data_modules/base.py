@@ -58,6 +58,7 @@ class ChoiceData(LightningDataModule):
             if getattr(self, name) is not None:
                 setattr(self, name, sources.pin(getattr(self, name)))
         self.batch_size, self.seed = 256, 0
+        self.remembered: dict[str, Any] = {}
         self._slicer: Slicer | None = None
 
     def rows(self) -> Rows:
@@ -67,6 +68,10 @@ class ChoiceData(LightningDataModule):
     def input_rows(self, source: Source, taken: str | None = None) -> Rows:
         """The rows of a table to predict on, which is laid out as in training. The training files may be gone."""
         raise NotImplementedError
+
+    def to_remember(self) -> dict[str, Any]:
+        """Plain values, known once `rows` has run, that `input_rows` will find in `remembered`."""
+        return {}
 
     def files(self) -> list[str]:
         """Every file that `rows` reads."""
@@ -98,6 +103,7 @@ class ChoiceData(LightningDataModule):
                     write_text(described, json.dumps(self._write_store(path, schema)))
         saved = json.loads(described.read_text(encoding="utf-8"))
         self.schema, self.summary = Schema.from_dict(saved["schema"]), saved["summary"]
+        self.remembered = saved["remembered"]
         self.hides_one: bool = saved["hides_one"]
         self.store, self.dataset = Store.open(path)
         self._slicer = None
@@ -117,8 +123,12 @@ class ChoiceData(LightningDataModule):
         schema = schema or learn_schema(table, self.task, self.no_purchase, self.no_purchase_copies > 0)
         store = encode(table, schema)
         store.save(path, table.situation.text())
-        hides_one = self.task == "sequential" and not table.roles.taken
-        return {"schema": asdict(schema), "summary": summarise(table, store, schema), "hides_one": hides_one}
+        return {
+            "schema": asdict(schema),
+            "summary": summarise(table, store, schema),
+            "remembered": self.to_remember(),
+            "hides_one": self.task == "sequential" and not table.roles.taken,
+        }
 
     def situation_ids(self) -> pl.Series:
         return pl.Series(self.dataset.data.column("situation"))

@@ -74,3 +74,34 @@ def true_probabilities(frame: pl.DataFrame) -> pl.Series:
     )
     odds = frame.select("search", odds=(2.0 + taste + context).exp())
     return odds.select(pl.col("odds") / (1 + pl.col("odds").sum().over("search"))).to_series()
+
+
+EXPEDIA_SHAPED_COLUMNS: dict[str, Any] = {
+    "situation": "search",
+    "item": "hotel",
+    "chosen": "booked",
+    "item_features": [f"item_{k}" for k in range(8)],
+    "customer_features": [f"customer_{k}" for k in range(6)],
+    "no_purchase": True,
+}
+
+
+def simulate_expedia_shaped(situations: int = 40_000, seed: int = 0) -> pl.DataFrame:
+    """Simulated logit choices with the sizes of Expedia's searches, for timing.
+
+    Sets hold 5 to 38 of 136,886 hotels (mean 25, most near 32), with 14 features and about 69% booked.
+    """
+    random = np.random.default_rng(seed)
+    full_page = random.random(situations) < 0.5
+    sizes = np.where(full_page, random.normal(32, 2.2, situations).round(), random.integers(5, 32, situations))
+    sizes = sizes.clip(5, 38).astype(int)
+    search = np.repeat(np.arange(situations), sizes)
+    items = random.standard_normal((len(search), 8), np.float32)
+    customers = random.standard_normal((situations, 6), np.float32)[search]
+    utility = items @ np.linspace(-0.6, 0.6, 8) + 0.3 * items[:, 0] * customers[:, 0] + random.gumbel(size=len(search))
+    best = np.maximum.reduceat(utility, np.cumsum(sizes) - sizes)
+    best[random.random(situations) > 0.69] = np.inf
+    hotel = (random.integers(0, 136_886, situations)[search] + 3001 * np.arange(len(search))) % 136_886
+    names = EXPEDIA_SHAPED_COLUMNS["item_features"] + EXPEDIA_SHAPED_COLUMNS["customer_features"]
+    columns = {"search": search + 1, "hotel": hotel, "booked": (utility == best[search]).astype(np.int8)}
+    return pl.DataFrame(columns | dict(zip(names, [*items.T, *customers.T], strict=True)))

@@ -60,6 +60,7 @@ def contents(config: dict[str, Any], data: ChoiceData) -> dict[str, Any]:
         "data": config["data"],
         "data_digest": data.digest,
         "schema": json.dumps(asdict(data.schema)),
+        "remembered": json.dumps(data.remembered),
     }
 
 
@@ -104,7 +105,9 @@ def load(ckpt_path: str | Path | Trained) -> Trained:
         model.load_state_dict(saved["state_dict"])
     except RuntimeError as error:
         raise ChoiceError(f"The weights in {path} do not fit {saved['model']['class_path']} as it is now.") from error
-    return Trained(model.eval(), _instantiate(saved["data"], ChoiceData, path), saved["data_digest"], path)
+    data = _instantiate(saved["data"], ChoiceData, path)
+    data.remembered = json.loads(saved["remembered"])
+    return Trained(model.eval(), data, saved["data_digest"], path)
 
 
 def _instantiate(spec: dict[str, Any], base: type[T], path: Path) -> T:

@@ -3,9 +3,10 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from inspect import signature
+from inspect import Parameter, signature
 from pathlib import Path
-from typing import Any
+from types import UnionType
+from typing import Any, Union, get_args, get_origin
 
 from tcnet_lightning import catalogue
 from tcnet_lightning.errors import ChoiceError
@@ -35,15 +36,36 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(name: str, args: list[str]) -> None:
-    function, command = catalogue.find(name), catalogue.COMMANDS[name]
-    parameters = signature(function).parameters
+    function = catalogue.find(name)
+    parameters = signature(function, eval_str=True).parameters
     if "flags" in parameters:  # it takes a whole run config, which LightningCLI parses
         function(flags=args)
         return
 
+    from docstring_parser import parse
     from jsonargparse import ArgumentParser
 
-    parser = ArgumentParser(prog=f"tcnet {name}", description=command.summary)
-    parser.add_function_arguments(function, as_group=False)
-    given: dict[str, Any] = parser.parse_args(args).as_dict()
-    function(**given)
+    helps = {param.arg_name: param.description for param in parse(function.__doc__).params}
+    parser = ArgumentParser(prog=f"tcnet {name}", description=catalogue.COMMANDS[name].summary)
+    positional = [key for key, parameter in parameters.items() if parameter.kind is Parameter.POSITIONAL_ONLY]
+    for key, parameter in parameters.items():
+        options = _value_options(parameter.annotation) | {"help": (helps.get(key) or "").replace("%", "%%")}
+        if key in positional:
+            parser.add_argument(key, **options)
+        elif parameter.default is Parameter.empty or (name, key) == ("predict", "output"):
+            parser.add_argument(f"--{key}", **options, required=True)
+        else:
+            parser.add_argument(f"--{key}", **options)
+    given = {key: value for key, value in vars(parser.parse_args(args)).items() if value is not None}
+    function(*[given.pop(key) for key in positional], **given)
+
+
+def _value_options(annotation: Any) -> dict[str, Any]:
+    """Paths and ids stay text, a list is given with spaces, and a bool is a switch."""
+    kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
+    for kind in kinds:
+        if get_origin(kind) in (list, Sequence) and get_args(kind)[0] in (str, int, float):
+            return {"nargs": "+", "type": get_args(kind)[0]}
+    if bool in kinds:
+        return {"nargs": "?", "const": True, "type": bool}
+    return {"type": str if {Any, str} & set(kinds) and dict not in map(get_origin, kinds) else annotation}

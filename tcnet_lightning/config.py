@@ -1,8 +1,11 @@
 """The config of a run, read by LightningCLI from files, flags or Python arguments."""
 
+import json
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -15,6 +18,7 @@ from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.recipe import Recipe
+from tcnet_lightning.tracking import Wandb
 
 TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False, "log_every_n_steps": 1}
 OWN_KEYS = {"batch_size": "batch_size", "max_epochs": "trainer.max_epochs"}
@@ -23,6 +27,25 @@ OWN_KEYS = {"batch_size": "batch_size", "max_epochs": "trainer.max_epochs"}
 
 def recipe_key(name: str) -> str:
     return OWN_KEYS.get(name, f"training.{name}")
+
+
+def as_flags(config: str | Path | Sequence[str | Path], flags: Sequence[str], settings: dict[str, Any]) -> list[str]:
+    """Python arguments in the command line's form, so that both give the same config."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, ChoiceModel | ChoiceData):
+            arguments = value.settings() if isinstance(value, ChoiceData) else dict(value.hparams)
+            return {"class_path": f"{type(value).__module__}.{type(value).__qualname__}", "init_args": arguments}
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        raise ChoiceError(f"A run's config cannot hold {value!r}. Give it as {{'class_path': ..., 'init_args': ...}}.")
+
+    files = [config] if isinstance(config, str | Path) else config
+    given = {key: value for key, value in settings.items() if value is not None}
+    last = [json.dumps(given, default=plain, ensure_ascii=False)] if given else []
+    return [*(f"--config={file}" for file in files), *flags, *(f"--config={text}" for text in last)]
 
 
 class RunConfig(LightningCLI):
@@ -56,6 +79,7 @@ class RunConfig(LightningCLI):
         catalogue.import_classes()
         parser.set_defaults({"model": {"class_path": "tcnet_lightning.TCNet"}})
         parser.add_argument("--run_dir", type=str | None, help="The run's folder. By default, a new one under runs/.")
+        parser.add_class_arguments(Wandb, "wandb")
         helps = {param.arg_name: param.description for param in parse(Recipe.__doc__ or "").params}
         for spec in fields(Recipe):
             if spec.name != "max_epochs":

@@ -1,7 +1,8 @@
-"""The process that a run lives in: its device, its rank, and how much the libraries may say."""
+"""The process that a run lives in: its device, and how much the libraries may say."""
 
+import ctypes
 import logging
-import os
+import platform
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,9 +15,12 @@ def default_accelerator() -> str:
     return "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def is_first_process() -> bool:
-    """Whether this is rank 0, known before Lightning starts. Its own launcher marks the others by `LOCAL_RANK`."""
-    return all(os.environ.get(name, "0") == "0" for name in ("RANK", "SLURM_PROCID", "LOCAL_RANK", "NODE_RANK"))
+def keep_freed_memory() -> None:
+    """Have glibc reuse the memory of freed tensors. Faulting it in anew takes up to a fifth of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)  # the most that it accepts
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
+from lightning.fabric import Fabric
 
 from tcnet_lightning import console
 from tcnet_lightning.checkpoint import Trained, load
@@ -15,13 +16,15 @@ from tcnet_lightning.data_modules.sources import Source, check_output, deliver
 from tcnet_lightning.data_modules.store import Store
 from tcnet_lightning.data_modules.summary import missing_notes, unseen_notes
 from tcnet_lightning.data_modules.table import Table
-from tcnet_lightning.environment import default_accelerator
+from tcnet_lightning.environment import default_accelerator, keep_freed_memory, quiet_libraries
 from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.schema import NO_PURCHASE_NAME
 
 
-def predict(ckpt_path: Any, input: Source, output: str | None = None, taken: str | None = None) -> Any:
+def predict(
+    ckpt_path: Any, input: Source, output: str | None = None, taken: str | None = None, devices: int = 1
+) -> Any:
     """Give the probability of each row of a table, in the table's order, as a data frame.
 
     Args:
@@ -29,14 +32,23 @@ def predict(ckpt_path: Any, input: Source, output: str | None = None, taken: str
         input: A table laid out as in training. It needs no label, split, weight or group columns.
         output: A .csv or .parquet file to write.
         taken: For `sequential`: the column that marks the items already taken.
+        devices: How many processes share the work, each on a GPU of its own where there are GPUs.
     """
     if output is not None:
         check_output(output)
     trained = load(ckpt_path)
     table = read_input(trained, input, taken)
     store = encode(table, trained.schema)
-    with console.progress() as bar:
-        flat = probabilities(trained.model, store, bar)
+    if devices == 1:
+        with console.progress() as bar:
+            flat = probabilities(trained.model, store, bar)
+    else:
+        with quiet_libraries():
+            fabric = Fabric(accelerator=default_accelerator(), devices=devices, strategy="ddp")
+            fabric.launch()
+        share = probabilities(trained.model, store, None, fabric.device, fabric.global_rank, fabric.world_size)
+        flat = fabric.strategy.all_reduce(torch.from_numpy(share).to(fabric.device), reduce_op="sum").cpu().numpy()
+        output = output if fabric.is_global_zero else None
     return deliver(_as_rows(trained, table, store, flat), input, output)
 
 
@@ -49,11 +61,15 @@ def read_input(trained: Trained, source: Source, taken: str | None = None) -> Ta
     return table
 
 
-@torch.inference_mode()
-def probabilities(model: ChoiceModel, store: Store, bar: Any = None) -> np.ndarray:
-    """[R] the probability of each row of a store. It is 0 throughout a situation that has no candidate."""
-    model = model.eval().to(default_accelerator())
-    batches = Batches(Slicer(store, model.device), np.flatnonzero(store.sizes > store.total(store.taken)))
+@torch.no_grad()
+def probabilities(
+    model: ChoiceModel, store: Store, bar: Any = None, device: Any = None, rank: int = 0, world_size: int = 1
+) -> np.ndarray:
+    """[R] the probability of each row of a store. It is 0 in situations with no candidate, and in other ranks'."""
+    keep_freed_memory()
+    model = model.eval().to(device or default_accelerator())
+    situations = np.flatnonzero(store.sizes > store.total(store.taken))
+    batches = Batches(Slicer(store, model.device), situations[rank::world_size])
     flat = np.zeros(store.offsets[-1], np.float32)
     for batch in bar.track(batches, description="Predicting") if bar else batches:
         offered = batch.offered.cpu().numpy()

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from tcnet_lightning.errors import ChoiceError, some
 from tcnet_lightning.files import write_text
 
-COSMETIC = ("run_dir", "trainer.enable_progress_bar")
+COSMETIC = ("run_dir", "trainer.enable_progress_bar", "wandb.")
 """Settings that may change when a run is resumed."""
 
 
@@ -32,8 +32,9 @@ class RunFolder:
     figures = property(lambda self: self.path / "figures")
     metrics = property(lambda self: self.path / "metrics.json")
 
-    def __fspath__(self) -> str:
-        return str(self.path)
+    @classmethod
+    def at(cls, path: str | Path) -> Self:
+        return cls(Path(path).expanduser())
 
     @classmethod
     def new(cls, name: str) -> Self:
