@@ -2,9 +2,10 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import polars as pl
@@ -65,9 +66,13 @@ class ChoiceData(LightningDataModule):
         """The labelled rows to train and score on."""
         raise NotImplementedError
 
-    def input_rows(self, source: Source, taken: str | None = None) -> Rows:
+    def input_rows(self, source: Source, taken: str | None = None, extra: Sequence[str] = ()) -> Rows:
         """The rows of a table to predict on, which is laid out as in training. The training files may be gone."""
         raise NotImplementedError
+
+    def for_input(self, settings: dict[str, Any]) -> Self:
+        """The same layout, with other settings for reading a table to predict on."""
+        raise ChoiceError(f"{type(self).__name__} has no settings for reading its input.")
 
     def to_remember(self) -> dict[str, Any]:
         """Plain values, known once `rows` has run, that `input_rows` will find in `remembered`."""

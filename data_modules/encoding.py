@@ -33,6 +33,7 @@ def learn_schema(table: Table, task: Task, no_purchase: bool, copied_no_purchase
         no_purchase=no_purchase,
         copied_no_purchases=copied_no_purchases,
         largest_set=int(table.sizes[train].max()) + no_purchase,
+        smallest_set=int(table.sizes[train].min()) + no_purchase,
         situations=int(train.sum()),
     )
 

@@ -1,5 +1,6 @@
 """A checked table: situations and their available items in a fixed order, with values in the user's units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, TypeAlias
@@ -44,6 +45,7 @@ class Table:
     group: np.ndarray  # [N] codes; without a group column, each situation has its own
     split: np.ndarray | None = None  # [N] positions in `SPLITS`
     time: np.ndarray | None = None  # [N]
+    notes: Sequence[str] = ()  # on how the file was read
 
     def __len__(self) -> int:
         return len(self.situation)

@@ -4,7 +4,7 @@ import io
 import json
 import pickle
 import zipfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from pydoc import locate
 from typing import Any, TypeVar
@@ -92,11 +92,19 @@ def read(path: Path) -> dict[str, Any]:
     return saved
 
 
-def load(ckpt_path: str | Path | Trained) -> Trained:
-    """Load a checkpoint, or a run folder's best one. Every function that takes `ckpt_path` also takes the result."""
-    if isinstance(ckpt_path, Trained):
-        return ckpt_path
-    path = RunFolder(Path(ckpt_path)).best if Path(ckpt_path).is_dir() else Path(ckpt_path)
+def load(ckpt_path: Any, data: dict[str, Any] | None = None) -> Trained:
+    """Load a model. Every function that takes a `ckpt_path` also takes the result.
+
+    Args:
+        ckpt_path: A checkpoint, or a run or its folder, which stand for its best checkpoint.
+        data: Settings for reading tables to predict on, where they differ from training.
+    """
+    trained = ckpt_path if isinstance(ckpt_path, Trained) else _load(Path(ckpt_path).expanduser())
+    return replace(trained, data=trained.data.for_input(data)) if data else trained
+
+
+def _load(path: Path) -> Trained:
+    path = RunFolder(path).best if path.is_dir() else path
     saved = read(path)
     model = _instantiate(saved["model"], ChoiceModel, path)
     with torch.random.fork_rng(devices=[]):

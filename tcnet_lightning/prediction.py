@@ -23,7 +23,12 @@ from tcnet_lightning.schema import NO_PURCHASE_NAME
 
 
 def predict(
-    ckpt_path: Any, input: Source, output: str | None = None, taken: str | None = None, devices: int = 1
+    ckpt_path: Any,
+    input: Source,
+    output: str | None = None,
+    taken: str | None = None,
+    data: dict[str, Any] | None = None,
+    devices: int = 1,
 ) -> Any:
     """Give the probability of each row of a table, in the table's order, as a data frame.
 
@@ -32,11 +37,12 @@ def predict(
         input: A table laid out as in training. It needs no label, split, weight or group columns.
         output: A .csv or .parquet file to write.
         taken: For `sequential`: the column that marks the items already taken.
+        data: Settings for reading the input where they differ from training, such as --data.decimal ,
         devices: How many processes share the work, each on a GPU of its own where there are GPUs.
     """
     if output is not None:
         check_output(output)
-    trained = load(ckpt_path)
+    trained = load(ckpt_path, data)
     table = read_input(trained, input, taken)
     store = encode(table, trained.schema)
     if devices == 1:
@@ -52,10 +58,10 @@ def predict(
     return deliver(_as_rows(trained, table, store, flat), input, output)
 
 
-def read_input(trained: Trained, source: Source, taken: str | None = None) -> Table:
+def read_input(trained: Trained, source: Source, taken: str | None = None, **more: Any) -> Table:
     """Check a table to predict on, and say what in it the model has not seen."""
     schema = trained.schema
-    table = check(trained.data.input_rows(source, taken), schema.task, schema.no_purchase, schema)
+    table = check(trained.data.input_rows(source, taken, **more), schema.task, schema.no_purchase, schema)
     for text in (*missing_notes(table), *unseen_notes(table, schema)):
         console.note(text)
     return table

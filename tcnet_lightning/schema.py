@@ -57,6 +57,7 @@ class Schema:
     no_purchase: bool = False  # every set holds the option, with item numbers of 0 and `UNKNOWN` item codes
     copied_no_purchases: bool = False  # no-purchases were made up from purchases, so their share is an assumption
     largest_set: int = 1  # in the training rows, with the no-purchase option
+    smallest_set: int = 1
     situations: int = 0  # in the training rows
 
     @property

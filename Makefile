@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+
+.PHONY: install demo test test-slurm lint benchmark
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+demo: $(INSTALLED)
+	$(BIN)/tcnet demo
+
+# One thread for each of the test processes, which would otherwise fight over the cores.
+test: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slurm"
+
+test-slurm: $(INSTALLED)
+	tests/slurm/run $(abspath $(BIN)/python)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+.venv-rivals/installed: benchmarks/rivals/requirements.txt constraints.txt
+	$(PYTHON) -m venv .venv-rivals
+	.venv-rivals/bin/pip install --quiet --constraint constraints.txt --requirement $<
+	touch $@
+
+benchmark: $(INSTALLED) .venv-rivals/installed
+	$(BIN)/python -m benchmarks $(ONLY)
