@@ -1,0 +1,48 @@
+"""Saves and requeues a SLURM job that has been warned of its end."""
+
+import os
+import signal
+from typing import Any
+
+import torch
+from lightning.pytorch import Trainer
+from lightning.pytorch.callbacks import Checkpoint
+
+from tcnet_lightning import console, signals
+from tcnet_lightning.callbacks.checkpoints import Checkpoints
+
+
+class Preemption(Checkpoint):
+    """At the end of an epoch the ranks agree on whether any was signalled, save, and stop.
+
+    SIGUSR1 then requeues the job. SIGTERM does not: it comes from `scancel`, or from a pre-emption, after which SLURM
+    requeues by itself. This is a `Checkpoint` because Lightning calls those once all other callbacks are done.
+    """
+
+    def __init__(self, checkpoints: Checkpoints) -> None:
+        self.checkpoints = checkpoints
+
+    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+        # This replaces Lightning's SIGTERM handler, whose collective call can deadlock. Lightning later undoes both.
+        signals.listen(also_termination=True)
+
+    def setup(self, trainer: Trainer, model: Any, stage: str) -> None:
+        signals.listen()
+
+    def on_train_epoch_end(self, trainer: Trainer, model: Any) -> None:
+        if "SLURM_JOB_ID" not in os.environ:
+            return
+        signals.epoch_finished.set()
+        mine = [float(number in signals.received) for number in (signal.SIGUSR1, signal.SIGTERM)]
+        warned, ended = trainer.strategy.reduce(torch.tensor(mine, device=model.device), reduce_op="sum").tolist()
+        final = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        if not (ended or (warned and not final)):
+            return
+        self.checkpoints.save(trainer)
+        signals.leaving.acquire()
+        if trainer.is_global_zero:
+            console.note(f"Signalled to stop. Saved epoch {trainer.current_epoch + 1} in {self.checkpoints.folder.last}.")
+            if not ended and signal.SIGTERM not in signals.received:
+                signals.requeue()
+        trainer.strategy.barrier()  # srun would end rank 0 as soon as another rank has left
+        raise SystemExit(signals.STOPPED)
