@@ -14,6 +14,8 @@ from tcnet_lightning.nets.mnl import MNLNetwork
 
 SAMPLE = 16_000  # situations that give a table of twice as many or more its starting point, and its ridge
 MOST_STEPS = 200
+NOTHING = 1e-7  # nats over all situations
+SHORT_STEP = 0.01  # in utility
 RIDGE_ROUNDS = 5
 RIDGE_FACTORS = (0.01, 0.1, 0.3, 3.0, 10.0, 100.0)
 RIDGE_RANGE = (0.01, 1e6)
@@ -54,7 +56,8 @@ def descend(
 ) -> tuple[Point, bool]:
     """Steps until less than `tolerance` is left to gain, and says whether it got there.
 
-    A Hessian is reused for as long as progress is fast. With `confirm`, the last one is exact.
+    A Hessian is reused for as long as progress is fast. With `confirm`, the last one is exact, and the step that
+    remains is too short to change it, or gains nothing.
     """
 
     def objective(at: Point) -> Tensor:
@@ -64,12 +67,13 @@ def descend(
     for _ in range(MOST_STEPS):
         step, promised = newton_step(point, penalty)
         gain = likelihood.agreed(promised)
-        if gain < tolerance and (point.exact or not confirm):
+        move = likelihood.agreed((step * scale).abs().max())
+        if gain < tolerance and (not confirm or (point.exact and (move < SHORT_STEP or gain < NOTHING))):
             return point, True
         renew = gain > before / 4 or (confirm and gain < 1000 * tolerance)
         # Where probabilities are near 0 or 1 the curvature vanishes, and a full step would leap far too far.
-        reach = (point.coefficients * scale).abs().max().clamp(min=4)
-        length = likelihood.agreed((reach / (step * scale).abs().max()).clamp(max=1))
+        reach = likelihood.agreed((point.coefficients * scale).abs().max().clamp(min=4))
+        length = reach / max(move, reach)
         for _ in range(MOST_STEPS):
             trial = likelihood.at(point.coefficients + length * step, None if renew else point.hessian)
             fall = likelihood.agreed(objective(point) - objective(trial) + 1e-12 * (1 + point.loss))
@@ -132,7 +136,9 @@ def solve(
     uniform_hessian = point.hessian
     if stride > 1:
         # The firm ridge keeps what is rare in the sample from running off.
-        point, _ = descend(sample, point, ridge(strengths) + torch.diag(ridge.scale**2), ridge.scale, 0.1, confirm=True)
+        point, _ = descend(
+            sample, point, ridge(strengths) + torch.diag(ridge.scale**2), ridge.scale, NOTHING, confirm=True
+        )
         likelihood = replace(sample, batches=train)
         point = likelihood.at(point.coefficients, point.hessian * stride)
     for _ in range(RIDGE_ROUNDS if strengths else 0):
@@ -141,7 +147,7 @@ def solve(
         if strengths == tried:
             break
     penalty = ridge(strengths)
-    point, converged = descend(likelihood, point, penalty, ridge.scale, 1e-3 if stride > 1 else 1e-7, confirm=True)
+    point, converged = descend(likelihood, point, penalty, ridge.scale, 0.1 if stride > 1 else NOTHING, confirm=True)
     # The last step is so short that the quadratic model gives its outcome without another pass.
     step = newton_step(point, penalty)[0] * converged
     loss = point.loss + step @ (point.gradient + point.hessian @ step / 2)

@@ -6,17 +6,21 @@ from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.schema import Schema
 
+BATCH_SIZE = 256
+
 
 class Baseline(ChoiceModel):
     def default_recipe(self, schema: Schema) -> Recipe:
-        """Lengths are set in steps, so that a small table trains to convergence as a large one does."""
+        """Lengths are set in steps, so that small tables converge too. Weight decay fades as the table grows."""
+        steps_per_epoch = ceil(max(schema.situations, 1) / BATCH_SIZE)
 
         def epochs(steps: int) -> int:
-            return ceil(steps / ceil(max(schema.situations, 1) / Recipe.batch_size))
+            return ceil(steps / steps_per_epoch)
 
         return Recipe(
-            learning_rate=0.01,
-            weight_decay=0.1,
+            batch_size=BATCH_SIZE,
+            learning_rate=0.005,
+            weight_decay=min(8 / steps_per_epoch, 2.0),
             averaging=epochs(30),
             patience=max(min(epochs(150), 30), 4),
             max_epochs=max(min(epochs(3000), 300), 50),

@@ -1,7 +1,7 @@
 """The multinomial logit, solved by Newton's method before the one epoch that validates and saves it."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -19,6 +19,8 @@ from tcnet_lightning.schema import Schema
 if TYPE_CHECKING:
     import pandas as pd
 
+SOLVER_TOKENS = 131_072
+
 
 def solver_inputs(data: Any) -> dict[str, Any]:
     """The arguments of `logit.solve` and `logit.estimate` for a data module that a Trainer is fitting."""
@@ -26,7 +28,8 @@ def solver_inputs(data: Any) -> dict[str, Any]:
     def reduce(tensor: Tensor) -> Tensor:
         return data.trainer.strategy.reduce(tensor, reduce_op="sum")
 
-    return {"train": data.batches("train"), "validation": data.batches("val"), "reduce": reduce}
+    train, validation = (replace(data.batches(split), scoring_tokens=SOLVER_TOKENS) for split in ("train", "val"))
+    return {"train": train, "validation": validation, "reduce": reduce}
 
 
 class MNL(ChoiceModel):
@@ -62,6 +65,10 @@ class MNL(ChoiceModel):
     def coefficients(self) -> "pd.DataFrame":
         """Columns term, coefficient, std_error, z and p, in the units of the user's table."""
         return self.estimates.frame()
+
+    def setup(self, stage: str) -> None:
+        if not self.trainer.datamodule.summary["splits"]["val"]:  # type: ignore[attr-defined]
+            self.trainer.limit_val_batches = 0  # there is no epoch to pick, and the training rows are scored at the end
 
     def before_training(self, data: Any) -> None:
         self._estimates = estimate(self.net, clusters=data.clusters(), **solver_inputs(data))

@@ -9,6 +9,8 @@ from tcnet_lightning.nets.parts import Rows, layers, linear
 from tcnet_lightning.nets.rows import ONE_HOT_LEVELS, Levels
 from tcnet_lightning.schema import NO_PURCHASE, Schema
 
+SITUATIONS_PER_WEIGHT = 20
+
 
 class Scores(nn.Module):
     """The dot product of the encoded item and the encoded customer: [B, L]."""
@@ -22,7 +24,9 @@ class Scores(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         # The column of ones gives a table without customer features one learned customer.
         customer = self.customer(F.pad(self.rows.customers(batch), (0, 1), value=1))
-        return (self.item(self.rows.items(batch)) @ customer[..., None])[..., 0] / customer.shape[-1] ** 0.5
+        scale = customer.shape[-1] ** -0.5
+        customer = scale * (1 + scale * customer)  # customers start alike, and part as the data asks
+        return (self.item(self.rows.items(batch)) @ customer[..., None])[..., 0]
 
 
 class AssortNetwork(nn.Module):
@@ -41,6 +45,9 @@ class AssortNetwork(nn.Module):
         self.register_buffer("table", table, persistent=False)
         places = table.shape[1]
         self.assortment = linear(2 * places if self.scores else places, places)
+        # Beside the scores, a layer with more weights than there are situations would learn noise faster than they
+        # learn signal. A constant factor slows it down, and takes nothing from what it can express.
+        self.gain = min(schema.situations / (SITUATIONS_PER_WEIGHT * places**2), 1.0)
 
     def _index(self, batch: Batch) -> Tensor:
         if self.by_item:
@@ -63,4 +70,4 @@ class AssortNetwork(nn.Module):
         if self.scores is None:
             return layer(batch.candidates)
         scores = self.scores(batch)
-        return scores + layer(batch.candidates, scores)
+        return scores + self.gain * layer(batch.candidates, scores)
