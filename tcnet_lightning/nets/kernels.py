@@ -11,10 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-FEW_ITEMS = 512  # below this many in a batch, the number of calls costs more than the arithmetic
+FEW_ITEMS = 256  # below this many in a batch, the number of calls costs more than the arithmetic
 MOST_SCORES = 2**26  # beyond this many in a layer, attention must not hold them all in memory
 NOISE_OFFSETS = 2**18
-LEAST_TOTAL = 2.0**-50  # softmax denominators from here to the reciprocal are safe from underflow and overflow
 
 
 def prefers_bfloat16(hidden_dim: int) -> bool:
@@ -53,8 +52,10 @@ def dropout(x: Tensor, rate: float) -> Tensor:
 
 
 def _is_safe(totals: Tensor) -> bool:
+    """Whether softmax denominators are far from underflow and overflow, even when squared for a gradient."""
+    limit = torch.finfo(totals.dtype).tiny ** 0.4
     least, most = totals.aminmax()
-    return least.item() > LEAST_TOTAL and most.item() < 1 / LEAST_TOTAL
+    return limit < least.item() <= most.item() < 1 / limit
 
 
 def _product(left: Tensor, right: Tensor, scale: float = 1) -> Tensor:
@@ -87,6 +88,7 @@ class _Attend(torch.autograd.Function):
         return _product(weights.mT, value)
 
     @staticmethod
+    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         query, key, value, weights = ctx.saved_tensors
         scores = torch._softmax_backward_data(_product(value, grad.mT, ctx.scale), weights, 1, weights.dtype)
@@ -118,11 +120,11 @@ def attend_subsets(query: Tensor, key: Tensor, value: Tensor, present: Tensor, s
     A subset only leaves terms out of the sums above and below the softmax, so each is one product with the mask.
     """
     if query.numel() * key.shape[1] <= MOST_SCORES:
-        weights = attention_weights(query, key, present.any(0, keepdim=True), scale)[0].permute(2, 1, 0)
+        weights = attention_weights(query, key, present.any(0, keepdim=True), scale)[0].transpose(0, 1)
         mask = present.to(weights.dtype)
-        totals = mask @ weights.flatten(1)
+        totals = F.linear(mask, weights.flatten(0, 1))
         if _is_safe(totals):
-            mixed = mask @ (weights[..., None].contiguous() * value[0, :, None]).flatten(1)
+            mixed = linear(mask, (weights[:, :, None] * value[0].permute(1, 2, 0).contiguous()).flatten(0, 2))
             return (mixed.view(*totals.shape, -1) * totals.reciprocal()[..., None]).view(-1, *query.shape[1:])
     query, key, value = (x.expand(len(present), -1, -1, -1) for x in (query, key, value))
     return attend(query, key, value, present, scale)

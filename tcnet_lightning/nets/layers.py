@@ -1,6 +1,8 @@
 """The Transformer's sublayers. Each is LN(x + drop(f(x))), as in Vaswani et al. (2017)."""
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from tcnet_lightning.nets.kernels import attend, attend_subsets, attention_weights, dropout, linear, worth_tuning
 
@@ -45,6 +47,10 @@ class Attention(nn.Module):
         """[B, L, n × width] as n tensors [B, L, heads, d]."""
         return projected.unflatten(-1, (-1, *self.head_shape)).unbind(-3)
 
+    def output_of(self, values: Tensor) -> Tensor:
+        """The output weights [width, heads × n] of each head's n values, given as [heads, d, n]."""
+        return torch.einsum("ohd,hdn->ohn", self.output.weight.unflatten(1, self.head_shape), values).flatten(1)
+
 
 class SelfAttention(Attention):
     """A linear embedding of rows [B, L, row_width], then attention among those that are `present` [B, L].
@@ -82,17 +88,15 @@ class SelfAttention(Attention):
 
         The key weights move into the queries, and the value weights into the output. The key bias cancels.
         """
-        size, length, row_width = rows.shape
         weight, bias = self._folded()
-        to_query, to_key, to_value = weight.view(3, *self.head_shape, row_width)
+        padding = 0, -rows.shape[-1] % 8  # products are faster on whole vector registers
+        rows, weight = F.pad(rows, padding), F.pad(weight, padding)
+        to_query, to_key, to_value = weight.view(3, *self.head_shape, -1)
         query_bias, _, value_bias = bias.view(3, *self.head_shape, 1)
         query = linear(rows, (to_key.mT @ to_query).flatten(0, 1), (to_key.mT @ query_bias).flatten())
         items = rows[:, :, None]
-        mixed = attend(query.view(size, -1, 1, row_width), items, items, present, self.scale)
-        to_output = self.output.weight.unflatten(1, self.head_shape).transpose(0, 1) @ to_value
-        return linear(
-            mixed.reshape(size, length, -1), to_output.transpose(0, 1).flatten(1), self.output(value_bias.flatten())
-        )
+        mixed = attend(query.view(len(rows), -1, *items.shape[2:]), items, items, present, self.scale)
+        return linear(mixed.reshape(query.shape), self.output_of(to_value), self.output(value_bias.flatten()))
 
 
 class CrossAttention(Attention):
@@ -104,7 +108,9 @@ class CrossAttention(Attention):
 
     def forward(self, x: Tensor, memory: Tensor, present: Tensor, kind: Tensor | None = None) -> Tensor:
         """With `kind` [B], situation b attends to row kind[b] of `memory` and `present`."""
-        projected = self.project(memory)
+        projected, (heads, _) = self.project(memory), self.head_shape
+        if len(memory) == 1 and worth_tuning(x) and heads * memory.shape[1] <= 2 * x.shape[-1]:
+            return self.residual.add(x, self._attend_to_one(x, *self.split(projected[present])))
         if kind is not None and len(memory) > 1:
             projected, present = projected.index_select(0, kind), present[kind]
         key, value = self.split(projected)
@@ -114,3 +120,11 @@ class CrossAttention(Attention):
     def weights(self, x: Tensor, memory: Tensor, present: Tensor) -> Tensor:
         (query,), (key, _) = self.split(self.query(x)), self.split(self.project(memory))
         return attention_weights(query, key, present, self.scale)
+
+    def _attend_to_one(self, x: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Attention to one short memory [L, heads, d], whose keys and values become the weights of two linear maps."""
+        key = key.transpose(0, 1) * self.scale
+        weight, bias = (key @ part.view(*self.head_shape, -1) for part in (self.query.weight, self.query.bias))
+        scores = linear(x, weight.flatten(0, 1), bias.flatten()).unflatten(-1, key.shape[:2])
+        weights = scores.softmax(-1, dtype=self.output.weight.dtype).flatten(2)  # very slow in bfloat16
+        return linear(weights, self.output_of(value.permute(1, 2, 0)), self.output.bias)

@@ -15,7 +15,7 @@ from tcnet_lightning.nets.tcnet import TCNetwork
 from tests.batches import make_batch, make_schema
 
 WIDTH, HEADS = 32, 4
-LARGE = 64  # situations of 10 slots: enough for the tuned paths
+LARGE = kernels.FEW_ITEMS + 8  # enough situations for every tuned path
 SLOTS = ("item", "item_numbers", "item_codes", "offered", "candidates", "chosen")
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=20)
 
