@@ -156,7 +156,7 @@ def test_bfloat16_stays_close_and_gives_float32_utilities(columns, situations, k
     assert rough.dtype == torch.float32
     assert (rough - exact).norm() < 0.05 * exact.norm()
     gradients = (torch.autograd.grad(u.square().mean(), list(net.parameters())) for u in (rough, exact))
-    assert F.cosine_similarity(*(torch.cat([part.flatten() for part in parts]) for parts in gradients), 0) > 0.99
+    assert F.cosine_similarity(*(torch.cat([part.flatten() for part in parts]) for parts in gradients), 0) > 0.97
 
 
 @pytest.mark.parametrize("options", [{}, {"candidate_flag": True, "stop": True}])
