@@ -58,6 +58,8 @@ OTHERS = {
     "ItemRows": "nets.rows",
     "Recipe": "models.recipe",
     "Schema": "schema",
+    "complete_baskets": "baskets",
+    "sample_baskets": "baskets",
     "load": "checkpoint",
     "simulate_hotels": "data_modules.simulator",
 }

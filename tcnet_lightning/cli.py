@@ -8,7 +8,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
-from tcnet_lightning import catalogue
+from tcnet_lightning import catalogue, signals
 from tcnet_lightning.errors import ChoiceError
 
 
@@ -23,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("command", choices=catalogue.COMMANDS, metavar="COMMAND", help=argparse.SUPPRESS)
     name = parser.parse_args(argv[:1] or ["--help"]).command
+    if name == "fit":
+        signals.listen()
     if str(Path.cwd()) not in sys.path:  # as under `python -m`, a config may name a class in the user's own file
         sys.path.append(str(Path.cwd()))
     try:

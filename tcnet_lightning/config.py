@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from tcnet_lightning import catalogue
 from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.files import find_config
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.tracking import Wandb
@@ -45,7 +47,9 @@ def as_flags(config: str | Path | Sequence[str | Path], flags: Sequence[str], se
     files = [config] if isinstance(config, str | Path) else config
     given = {key: value for key, value in settings.items() if value is not None}
     last = [json.dumps(given, default=plain, ensure_ascii=False)] if given else []
-    return [*(f"--config={file}" for file in files), *flags, *(f"--config={text}" for text in last)]
+    args = [*(part for file in files for part in ("--config", str(file))), *flags]
+    args += [part for text in last for part in ("--config", text)]
+    return [find_config(arg) if before in ("--config", "-c") else arg for before, arg in pairwise(["", *args])]
 
 
 class RunConfig(LightningCLI):
@@ -110,4 +114,4 @@ class RunConfig(LightningCLI):
         return recipe
 
     def as_dict(self) -> dict[str, Any]:
-        return yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        return yaml.safe_load(self.parser.dump(self.config, skip_unset=False))

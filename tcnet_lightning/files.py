@@ -15,6 +15,13 @@ def cache_dir() -> Path:
     return Path(os.environ.get("TCNET_CACHE") or user_cache_path("tcnet_lightning")).absolute()
 
 
+def find_config(name: str) -> str:
+    """`configs/...` means the installed package's own copy, where the working folder has no such file."""
+    if name.startswith("configs/") and not Path(name).exists() and (shipped := Path(__file__).parent / name).is_file():
+        return str(shipped)
+    return name
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a scratch path that replaces `path` once the block has ended well."""

@@ -61,7 +61,8 @@ def predict(
 def read_input(trained: Trained, source: Source, taken: str | None = None, **more: Any) -> Table:
     """Check a table to predict on, and say what in it the model has not seen."""
     schema = trained.schema
-    table = check(trained.data.input_rows(source, taken, **more), schema.task, schema.no_purchase, schema)
+    task = "sequential" if trained.model.head.sampled else schema.task  # the stop head can complete a basket
+    table = check(trained.data.input_rows(source, taken, **more), task, schema.no_purchase, schema)
     for text in (*missing_notes(table), *unseen_notes(table, schema)):
         console.note(text)
     return table
@@ -99,6 +100,8 @@ def _as_rows(trained: Trained, table: Table, store: Store, flat: np.ndarray) -> 
         probability = np.append(probability, flat[store.offsets[1:] - 1][order])
     frame = frame.with_columns(probability=probability)
     if trained.schema.task == "multi":
-        predicted = trained.model.head.predicted(torch.from_numpy(probability))
-        frame = frame.with_columns(predicted=predicted.numpy().astype(np.int8))
+        predicted = trained.model.head.predicted(torch.from_numpy(probability)).numpy()
+        if trained.schema.no_purchase:
+            predicted[len(table.typed) :] = (table.count(predicted[table.row]) == 0)[order]
+        frame = frame.with_columns(predicted=predicted.astype(np.int8))
     return frame

@@ -15,8 +15,9 @@ from filelock import FileLock, Timeout
 from tcnet_lightning.errors import ChoiceError, some
 from tcnet_lightning.files import write_text
 
-COSMETIC = ("run_dir", "trainer.enable_progress_bar", "wandb.")
-"""Settings that may change when a run is resumed."""
+PLACEMENT = ("accelerator", "devices", "num_nodes", "strategy", "enable_progress_bar")
+FREE = ("run_dir", "wandb.", *(f"trainer.{name}" for name in PLACEMENT))
+"""Settings that may change when a run is resumed: where it runs and what it shows, not what it learns."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class RunFolder:
         """Hold the folder. The system lets go of it when the process ends, however it ends."""
         self.path.mkdir(parents=True, exist_ok=True)
         try:
-            lock = FileLock(self.path / ".lock").acquire(timeout=0)
+            lock = FileLock(self.path / ".lock").acquire(timeout=1)
         except Timeout as error:
             raise ChoiceError(f"Another process is training in {self.path}. Wait, or give another run_dir.") from error
         with lock:
@@ -76,7 +77,7 @@ class RunFolder:
             return
         old, new = _flat(yaml.safe_load(self.config.read_text(encoding="utf-8"))), _flat(config)
         # A setting that only one side knows came with another release.
-        keys = [key for key in new if key in old and old[key] != new[key] and not key.startswith(COSMETIC)]
+        keys = [key for key in new if key in old and old[key] != new[key] and not key.startswith(FREE)]
         if keys or not self.summary.exists():
             changes = some([f"{key} was {old[key]!r}, now {new[key]!r}" for key in keys], most=3)
             raise ChoiceError(f"{self.path} holds a run of another config{f' ({changes})' * bool(keys)}. {advice}")

@@ -58,11 +58,12 @@ def _score(model: ChoiceModel, batches: Batches) -> list[dict[str, float]]:
     def indifferent(batch: Batch) -> Tensor:
         return torch.zeros(1, *batch.offered.shape, device=model.device)
 
-    rivals = [(utilities, model.head.new_scores().to(model.device)) for utilities in (model.eval(), indifferent)]
+    pairs = (model.head, model.eval()), (model.head.uniform(), indifferent)
+    rivals = [(head, utilities, head.new_scores().to(model.device)) for head, utilities in pairs]
     for batch in batches:
-        for utilities, scores in rivals:
-            model.head.score(scores, utilities, batch)
-    return [{name: float(value) for name, value in scores.compute().items()} for _, scores in rivals]
+        for head, utilities, scores in rivals:
+            head.score(scores, utilities, batch)
+    return [{name: float(value) for name, value in scores.compute().items()} for *_, scores in rivals]
 
 
 def show_results(name: str, results: dict[str, Any]) -> None:

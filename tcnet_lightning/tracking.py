@@ -73,6 +73,8 @@ class Tracker(Logger):
         self.run: Any = None
         if options.mode == "online":
             self.run = _survive("logging offline instead", lambda: wandb.init(**arguments, resume="allow"))
+            if self.run is None and wandb.run is None:
+                wandb.teardown()  # its service would still hold the id
         if self.run is None:
             self.run = _survive("going on without it", lambda: wandb.init(**arguments | {"mode": "offline"}))
         self._send(lambda run: run.define_metric("*", step_metric="epoch"))

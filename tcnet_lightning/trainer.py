@@ -8,6 +8,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from tcnet_lightning.callbacks.progress import TrainingProgress
 from tcnet_lightning.checkpoint import AtomicCheckpointIO
+from tcnet_lightning.cluster import slurm_plugins
 from tcnet_lightning.environment import default_accelerator
 from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.models.base import ChoiceModel
@@ -27,7 +28,11 @@ def make_trainer(given: dict[str, Any], model: ChoiceModel) -> Trainer:
         "max_epochs": model.recipe.max_epochs,
         "logger": given["logger"] or False,
         "callbacks": callbacks + ([] if given["enable_progress_bar"] is False else [TrainingProgress()]),
-        "plugins": [AtomicCheckpointIO(), *_listed(given["plugins"])],
+        "plugins": [
+            AtomicCheckpointIO(),
+            *_listed(given["plugins"]),
+            *slurm_plugins(given["devices"], given["num_nodes"]),
+        ],
         "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
         "enable_progress_bar": False,
         "use_distributed_sampler": False,  # `Batches` shards itself

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 from lightning.pytorch import Trainer
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from tcnet_lightning import checkpoint, console
+from tcnet_lightning import checkpoint, cluster, console, signals
 from tcnet_lightning.callbacks.best import AveragedWeights, BestEpoch
 from tcnet_lightning.callbacks.checkpoints import Checkpoints
 from tcnet_lightning.callbacks.history import History
+from tcnet_lightning.callbacks.preemption import Preemption
 from tcnet_lightning.callbacks.tasks import task_callbacks
 from tcnet_lightning.config import RunConfig, as_flags
 from tcnet_lightning.data_modules.base import ChoiceData
@@ -67,7 +69,7 @@ def _run(run: RunConfig) -> Run:
     model.recipe = run.settle_recipe(model.recipe)
     data.batch_size, data.seed = model.recipe.batch_size, int(run.config.seed_everything)
     trainer = make_trainer(vars(run.config_init.trainer), model)
-    first, named = trainer.is_global_zero, run.config.run_dir
+    first, named = trainer.is_global_zero, run.config.run_dir or cluster.job_run_dir(name, run.args, data.digest)
 
     if first and not (named and RunFolder.at(named).finished):
         run.config_init.wandb.check()
@@ -120,7 +122,11 @@ def _train(
     averaging = [AveragedWeights(model.recipe.averaging)] if model.recipe.averaging else []
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     callbacks[:] = [*averaging, *task_callbacks(model, folder), best, history, *callbacks, checkpoints]
-    trainer.fit(model, datamodule=data, ckpt_path=folder.last if folder.last.exists() else None, weights_only=True)
+    callbacks.append(Preemption(checkpoints))
+    try:
+        trainer.fit(model, datamodule=data, ckpt_path=folder.last if folder.last.exists() else None, weights_only=True)
+    except SIGTERMException as stop:  # Lightning's would exit with 0, as if the run were finished
+        raise SystemExit(signals.STOPPED) from stop
 
     model.to(trainer.strategy.root_device).eval().load_state_dict(best.weights or model.state_dict())
     model.after_training(data)
