@@ -15,5 +15,6 @@ training:
   weight_decay: 0.0
   patience: 0
   averaging: 0.0
+  thresholds: [0.1, 0.3, 0.5, 0.7, 0.9]
 trainer:
   max_epochs: 100

@@ -1,6 +1,6 @@
 """How a model is trained. Each family has its own recipe, which a config's `training` section overrides."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tcnet_lightning.errors import ChoiceError
 
@@ -18,6 +18,7 @@ class Recipe:
         weight_decay: Decoupled weight decay, as in AdamW.
         patience: Stop after this many epochs without a better validation score. 0 never stops early.
         averaging: Validate and keep a moving average of the weights over about this many epochs. 0 turns it off.
+        thresholds: For `multi`: the thresholds to choose from on validation rows. Empty searches all of them.
     """
 
     batch_size: int = 256
@@ -28,9 +29,10 @@ class Recipe:
     weight_decay: float = 0.0
     patience: int = 10
     averaging: float = 0.0
+    thresholds: list[float] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             positive = name in ("batch_size", "max_epochs", "learning_rate", "decay", "decay_epochs")
-            if not (value > 0 if positive else value >= 0):
+            if isinstance(value, int | float) and not (value > 0 if positive else value >= 0):
                 raise ChoiceError(f"`{name}` must be {'above 0' if positive else '0 or more'}, not {value}.")
