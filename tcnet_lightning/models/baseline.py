@@ -7,12 +7,15 @@ from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.schema import Schema
 
 BATCH_SIZE = 256
+LINEAR_RATE = 0.02  # without hidden layers, each weight has further to go
 
 
 class Baseline(ChoiceModel):
     def default_recipe(self, schema: Schema) -> Recipe:
-        """Lengths are set in steps, so that small tables converge too. Weight decay fades as the table grows."""
-        steps_per_epoch = ceil(max(schema.situations, 1) / BATCH_SIZE)
+        """Lengths are set in steps, so that small tables converge too. Weight decay fades as the table grows,
+        and again once there are more situations than weights."""
+        situations, weights = max(schema.situations, 1), sum(each.numel() for each in self.net.parameters())
+        steps_per_epoch = ceil(situations / BATCH_SIZE)
 
         def epochs(steps: int) -> int:
             return ceil(steps / steps_per_epoch)
@@ -20,7 +23,7 @@ class Baseline(ChoiceModel):
         return Recipe(
             batch_size=BATCH_SIZE,
             learning_rate=0.005,
-            weight_decay=min(8 / steps_per_epoch, 2.0),
+            weight_decay=min(8 / steps_per_epoch, 2.0) * min(weights / situations, 1.0),
             averaging=epochs(30),
             patience=max(min(epochs(150), 30), 4),
             max_epochs=max(min(epochs(3000), 300), 50),

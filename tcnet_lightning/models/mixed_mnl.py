@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from tcnet_lightning.logit import solve
-from tcnet_lightning.models.baseline import Baseline
+from tcnet_lightning.models.baseline import LINEAR_RATE, Baseline
 from tcnet_lightning.models.mnl import solver_inputs
 from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.nets.mixtures import MixedMNLNetwork
@@ -33,7 +33,7 @@ class MixedMNL(Baseline):
 
     def default_recipe(self, schema: Schema) -> Recipe:
         """Weight decay would undo the warm start, and a linear model has no spare size to lose."""
-        return replace(super().default_recipe(schema), learning_rate=0.02, weight_decay=0.0)
+        return replace(super().default_recipe(schema), learning_rate=LINEAR_RATE, weight_decay=0.0)
 
     def before_training(self, data: Any) -> None:
         if self.warm_start:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from tcnet_lightning import console
 from tcnet_lightning.batch import Batch
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.errors import ChoiceError, some
 from tcnet_lightning.logit import Estimates, estimate
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.recipe import Recipe
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SOLVER_TOKENS = 131_072
+SHOWN_TERMS = 25
 
 
 def solver_inputs(data: Any) -> dict[str, Any]:
@@ -73,11 +74,18 @@ class MNL(ChoiceModel):
     def before_training(self, data: Any) -> None:
         self._estimates = estimate(self.net, clusters=data.clusters(), **solver_inputs(data))
 
-    def after_training(self, data: Any) -> None:
-        if self.trainer.is_global_zero:
-            console.note(f"Log-likelihood of the training rows: {self.log_likelihood:.3f}.")
-            for text in self.estimates.notes:
-                console.note(text)
+    def show(self) -> None:
+        found, table = self.estimates, self.coefficients()
+        title = f"Coefficients, with {found.errors} standard errors"
+        if found.references:
+            title += f", against {some(found.references)}"
+        if len(table) > SHOWN_TERMS:
+            title += f" (the first {SHOWN_TERMS} of {len(table):,}; `explain` has all)"
+        if len(table):
+            console.show_table(title, list(table), table.head(SHOWN_TERMS).itertuples(index=False))
+        console.out.print(f"Log-likelihood of the training rows: {found.log_likelihood:.3f}")
+        for text in found.notes:
+            console.note(text)
 
     def default_recipe(self, schema: Schema) -> Recipe:
         return Recipe(max_epochs=1)
