@@ -16,10 +16,12 @@ MOST_SCORES = 2**26  # beyond this many in a layer, attention must not hold them
 NOISE_OFFSETS = 2**18
 
 
-def prefers_bfloat16(hidden_dim: int) -> bool:
-    """Whether bfloat16 autocast trains a TCNet of this width faster on this processor."""
-    capabilities = torch.cpu.get_capabilities()
-    return hidden_dim >= 64 and any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+def prefers_bfloat16(hidden_dim: int, largest_set: int = 1) -> bool:
+    """Whether bfloat16 autocast trains a TCNet faster on this processor. Small products do not repay the casts."""
+    has = torch.cpu.get_capabilities().get
+    if has("amx_bf16"):
+        return hidden_dim >= 64
+    return bool(has("avx512_bf16")) and hidden_dim >= (32 if largest_set >= 8 else 64)
 
 
 def worth_tuning(x: Tensor) -> bool:
@@ -31,9 +33,9 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`F.linear`. As a 1×1 convolution it runs in oneDNN, which in float32 is twice as fast as MKL on AMD."""
     if not worth_tuning(x) or torch.is_autocast_enabled("cpu"):
         return F.linear(x, weight, bias)
-    images = math.gcd(x.shape[:-1].numel(), 16)  # on one thread, PyTorch keeps fewer than 16 away from oneDNN
-    pixels = x.reshape(images, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
-    return F.conv2d(pixels, weight[..., None, None], bias).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+    pixels = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
+    # Dilating one pixel changes nothing, but makes PyTorch choose oneDNN on a single thread too.
+    return F.conv2d(pixels, weight[..., None, None], bias, dilation=2).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
 
 
 @lru_cache(maxsize=16)

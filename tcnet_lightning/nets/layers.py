@@ -64,16 +64,14 @@ class SelfAttention(Attention):
 
     def forward(self, rows: Tensor, present: Tensor) -> Tensor:
         """`rows` may be [1, L, row_width], for B subsets of one set."""
-        embedded, row_width = self.embed(rows), rows.shape[-1]
-        if len(rows) < len(present):
-            update = self.output(attend_subsets(*self.split(self.project(embedded)), present, self.scale).flatten(2))
-        elif worth_tuning(rows) and row_width <= max(16, 1.5 * self.head_shape[1]):
-            update = self._attend_to_rows(rows, present)
-        else:
-            narrow = worth_tuning(rows) and row_width < embedded.shape[-1]
-            projected = linear(rows, *self._folded()) if narrow else self.project(embedded)
-            update = self.output(attend(*self.split(projected), present, self.scale).flatten(2))
-        return self.residual.add(embedded, update)
+        embedded, shared = self.embed(rows), len(rows) < len(present)
+        folds = worth_tuning(rows) and not shared
+        if folds and rows.shape[-1] <= max(16, 1.5 * self.head_shape[1]):
+            return self.residual.add(embedded, self._attend_to_rows(rows, present))
+        narrow = folds and rows.shape[-1] < embedded.shape[-1]
+        query, key, value = self.split(linear(rows, *self._folded()) if narrow else self.project(embedded))
+        mixed = (attend_subsets if shared else attend)(query, key, value, present, self.scale)
+        return self.residual.add(embedded, self.output(mixed.flatten(2)))
 
     def weights(self, rows: Tensor, present: Tensor) -> Tensor:
         query, key, _ = self.split(self.project(self.embed(rows)))
@@ -95,7 +93,7 @@ class SelfAttention(Attention):
         query_bias, _, value_bias = bias.view(3, *self.head_shape, 1)
         query = linear(rows, (to_key.mT @ to_query).flatten(0, 1), (to_key.mT @ query_bias).flatten())
         items = rows[:, :, None]
-        mixed = attend(query.view(len(rows), -1, *items.shape[2:]), items, items, present, self.scale)
+        mixed = attend(query.reshape(len(rows), -1, *items.shape[2:]), items, items, present, self.scale)
         return linear(mixed.reshape(query.shape), self.output_of(to_value), self.output(value_bias.flatten()))
 
 
@@ -114,7 +112,7 @@ class CrossAttention(Attention):
         if kind is not None and len(memory) > 1:
             projected, present = projected.index_select(0, kind), present[kind]
         key, value = self.split(projected)
-        query = self.query(x).view(len(key), -1, *self.head_shape)  # one memory serves the whole batch as one group
+        query = self.query(x).reshape(len(key), -1, *self.head_shape)  # a lone memory serves the batch as one group
         return self.residual.add(x, self.output(attend(query, key, value, present, self.scale).reshape(x.shape)))
 
     def weights(self, x: Tensor, memory: Tensor, present: Tensor) -> Tensor:

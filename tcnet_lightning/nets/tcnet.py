@@ -70,7 +70,7 @@ class ChoiceTransformer(nn.Module):
 
     def utilities(self, latents: Tensor) -> Tensor:
         """In the weights' precision even under autocast, because bfloat16 would round close utilities into ties."""
-        with torch.autocast(latents.device.type, enabled=False):
+        with torch.autocast("cuda" if latents.is_cuda else "cpu", enabled=False):
             return latents.to(self.head.weight.dtype) @ self.head.weight[0] + self.head.bias
 
     def attention(self, rows: Tensor, offered: Tensor, candidates: Tensor) -> dict[str, Tensor]:

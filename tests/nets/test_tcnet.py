@@ -15,7 +15,7 @@ from tcnet_lightning.nets.tcnet import TCNetwork
 from tests.batches import make_batch, make_schema
 
 WIDTH, HEADS = 32, 4
-LARGE = kernels.FEW_ITEMS + 8  # enough situations for every tuned path
+LARGE = kernels.FEW_ITEMS // 5  # situations of 10 slots: enough for the tuned paths
 SLOTS = ("item", "item_numbers", "item_codes", "offered", "candidates", "chosen")
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=20)
 
@@ -36,7 +36,7 @@ def featured(columns=4, task="sequential"):
 
 def with_twins(batch, kinds):
     kind = torch.arange(len(batch)) % kinds
-    twins = batch.select(kind)
+    twins = batch.select((batch.offered.sum(1) - 8).abs().argsort(stable=True)[kind])  # large sets, with padding
     taken = torch.rand(twins.offered.shape, generator=torch.Generator().manual_seed(0)) < 0.3
     return replace(twins, candidates=twins.offered & ~taken | twins.chosen, twins=Twins(torch.arange(kinds), kind))
 
@@ -115,8 +115,13 @@ def test_outputs_and_gradients_match_the_reference(columns, situations, kinds, o
 @pytest.mark.parametrize("heads", [1, 4, 32])
 def test_float32_matches_the_reference(kinds, heads):
     schema = make_schema("sequential")
-    batch = make_batch(schema, LARGE, 10, seed=1)
+    batch = make_batch(schema, kernels.FEW_ITEMS, 10, seed=1)
     assert_matches_reference(make_net(schema, heads=heads), with_twins(batch, kinds) if kinds else batch, 2e-4)
+
+
+@pytest.mark.parametrize(("situations", "width"), [(300, 1), (1, 300)])
+def test_extreme_shapes_match_the_reference(situations, width):
+    assert_matches_reference(make_net(featured()).double(), make_batch(featured(), situations, width).double())
 
 
 def test_gradients_reach_learned_rows():
@@ -171,7 +176,7 @@ def test_one_encoding_serves_many_candidate_sets(kinds):
     net, batch = make_net(featured(), stop=True), make_batch(featured(), LARGE, 10, seed=1)
     many = with_twins(batch, kinds)
     many.candidates[0] = False  # only stop is left
-    encoded = net.encode(batch.select(many.twins.first))[many.twins.kind]
+    encoded = net.encode(many.select(many.twins.first))[many.twins.kind]
     assert_close(net.decode(many, encoded), reference(net, many))
 
 
@@ -198,6 +203,21 @@ def test_order_padding_and_neighbours_change_nothing(columns, situations, width,
     assert_close(net(padded)[:, 3:], utilities)
 
     assert_close(net(batch.select(slice(-1, None))), utilities[-1:])
+
+
+def test_off_the_processor_a_step_reads_no_value():
+    """As a CUDA graph requires. Meta tensors hold no values, so a sync or a data-dependent shape would raise."""
+    net = make_net(featured(), dropout=0.1, candidate_flag=True, stop=True).to("meta")
+    net(with_twins(make_batch(featured(), LARGE, 10), 1).to("meta")).sum().backward()
+    assert all(parameter.grad is not None for parameter in net.parameters())
+
+
+def test_bfloat16_is_preferred_only_with_native_support(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "avx512_bf16": False})
+    assert not kernels.prefers_bfloat16(256, 50)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    assert kernels.prefers_bfloat16(128) and kernels.prefers_bfloat16(32, 38)
+    assert not kernels.prefers_bfloat16(32, 3)
 
 
 def test_a_lone_feature_is_learned():
