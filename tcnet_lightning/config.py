@@ -114,4 +114,7 @@ class RunConfig(LightningCLI):
         return recipe
 
     def as_dict(self) -> dict[str, Any]:
-        return yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
+        """The whole config as plain values. Its data paths are absolute, so that it works from any folder."""
+        config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
+        config["data"]["init_args"] = json.loads(json.dumps(self.datamodule.settings(), default=str))
+        return config

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -9,6 +10,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from tcnet_lightning.callbacks.progress import TrainingProgress
 from tcnet_lightning.checkpoint import AtomicCheckpointIO
 from tcnet_lightning.cluster import slurm_plugins
+from tcnet_lightning.cuda_graphs import GraphedSteps
 from tcnet_lightning.environment import default_accelerator
 from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.models.base import ChoiceModel
@@ -22,21 +24,20 @@ def make_trainer(given: dict[str, Any], model: ChoiceModel) -> Trainer:
     if str(precision) not in PRECISIONS:
         raise ChoiceError("`trainer.precision` must be 32, bf16-mixed or 16-mixed: weights and scores stay in float32.")
     callbacks = _listed(given["callbacks"])
+    plugins = [AtomicCheckpointIO(), *_listed(given["plugins"]), *slurm_plugins(given["devices"], given["num_nodes"])]
     ours = {
         "accelerator": accelerator,
         "precision": precision,
         "max_epochs": model.recipe.max_epochs,
         "logger": given["logger"] or False,
         "callbacks": callbacks + ([] if given["enable_progress_bar"] is False else [TrainingProgress()]),
-        "plugins": [
-            AtomicCheckpointIO(),
-            *_listed(given["plugins"]),
-            *slurm_plugins(given["devices"], given["num_nodes"]),
-        ],
+        "plugins": plugins,
         "enable_checkpointing": any(isinstance(callback, Checkpoint) for callback in callbacks),
         "enable_progress_bar": False,
         "use_distributed_sampler": False,  # `Batches` shards itself
     }
+    if accelerator in ("cuda", "gpu") and _can_replay(given | ours, model):
+        ours["strategy"] = GraphedSteps(torch.device("cuda", 0))
     try:
         trainer = Trainer(**given | ours)
     except (MisconfigurationException, ValueError, RuntimeError) as error:
@@ -44,6 +45,16 @@ def make_trainer(given: dict[str, Any], model: ChoiceModel) -> Trainer:
     if getattr(trainer.strategy, "_start_method", "popen") != "popen":
         raise ChoiceError("Several devices need `trainer.strategy: ddp`, from a script or the command line.")
     return trainer
+
+
+def _can_replay(options: dict[str, Any], model: ChoiceModel) -> bool:
+    """Whether steps can be CUDA graphs. A user's own model may do things in a step that a graph would not repeat."""
+    plain = {"strategy": "auto", "devices": 1, "num_nodes": 1, "accumulate_grad_batches": 1, "detect_anomaly": False}
+    return (
+        all(options[name] == value for name, value in plain.items())
+        and not str(options["precision"]).startswith("16")  # which scales the loss before the backward pass
+        and type(model).__module__.startswith("tcnet_lightning.")
+    )
 
 
 def _listed(value: Any) -> list[Any]:
