@@ -1,0 +1,78 @@
+"""Splits, encoding and the cache."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import tcnet_lightning as tc
+from tcnet_lightning.data_modules.splits import TEST, TRAIN, VAL
+from tcnet_lightning.nets.rows import ItemRows
+from tests.tables import TRIP_COLUMNS, trips
+
+trip = pl.col("trip")
+
+
+def prepared(source, **arguments):
+    data = tc.LongTable(source, **TRIP_COLUMNS | arguments)
+    data.prepare()
+    return data
+
+
+def test_a_random_split_keeps_groups_together():
+    frame = trips(1000).with_columns(person=(trip - 1) // 10)
+    split, other = (prepared(frame, group="person", split_seed=seed).store.split for seed in (0, 1))
+    assert np.bincount(split).tolist() == [600, 200, 200]
+    assert not np.ptp(split.reshape(100, 10), axis=1).any()
+    assert (split != other).any()
+
+
+def test_a_split_by_time_tests_on_the_latest():
+    day = pl.date(2024, 12, 31) - pl.duration(days=(trip - 1) // 4)
+    trips(100).with_columns(day=day).write_csv("trips.csv")
+    assert prepared("trips.csv", time_column="day").store.split.tolist() == [TEST] * 20 + [VAL] * 20 + [TRAIN] * 60
+
+
+def test_validation_rows_are_borrowed_from_train_and_never_from_test():
+    frame = trips(100).with_columns(split=pl.when(trip > 80).then(pl.lit("Test")).otherwise(pl.lit("train")))
+    split = prepared(frame, split_column="split").store.split
+    assert np.bincount(split[:80]).tolist() == [60, 20] and (split[80:] == TEST).all()
+
+
+def test_copies_stay_with_their_purchase():
+    data = prepared(trips(50), no_purchase_copies=4)
+    store = data.store
+    assert data.schema.copied_no_purchases and data.schema.no_purchase
+    assert store.chosen[store.offsets[1:] - 1].tolist() == [0, 1, 1, 1, 1] * 50
+    assert (store.total(store.chosen) == 1).all()
+    for values in (store.split, store.group, store.kind):
+        assert not np.ptp(values.reshape(50, 5), axis=1).any()
+    with pytest.raises(tc.ChoiceError, match="purchases only"):
+        prepared(trips(50).with_columns(pl.col("chosen") * (trip != 3)), no_purchase_copies=4)
+
+
+def test_large_offsets_cost_no_precision():
+    plain, shifted = (prepared(trips().with_columns(pl.col("time") + offset)) for offset in (0, 10**12))
+    np.testing.assert_allclose(plain.store.item_numbers, shifted.store.item_numbers, atol=1e-5)
+
+
+def test_the_store_follows_set_sizes_and_not_the_catalogue():
+    frame = trips(2000).with_columns(mode=pl.int_range(pl.len()))
+    data = prepared(frame)
+    assert data.store.item.shape == (len(frame),) and ItemRows(data.schema).width < 10
+    assert len(data.dataset) == 2000 and not data.store.item_numbers.flags.owndata
+
+
+def test_a_changed_file_never_gets_a_stale_cache(monkeypatch):
+    path = Path("trips.csv")
+    trips().write_csv(path)
+    before, stamp = prepared(path), path.stat()
+    with monkeypatch.context() as patch:
+        patch.setattr(tc.LongTable, "rows", None)  # the second time, nothing is read
+        assert prepared(path).schema == before.schema
+    path.write_text(path.read_text().replace("bus", "cab"))
+    os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert "cab" in prepared(path).schema.items.levels
+    assert prepared(path, categorical=["time"]).schema.item_codes

@@ -1,0 +1,87 @@
+"""Real two-process gloo, against one process."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import tcnet_lightning as tc
+from tests.processes import finish, start
+from tests.tables import trips, write_config
+
+PAPER = str(Path(__file__).parents[1] / "configs/paper/tcnet.yaml")
+QUICK = {"trainer": {"max_epochs": 3}, "batch_size": 16}
+RUNS = {
+    "paper": {"config": ["single.yaml", PAPER], "flags": ["--model.dropout=0"]},
+    "sequential": {"config": ["sequential.yaml", PAPER], "flags": ["--model.dropout=0"]},
+    "default": {"config": "single.yaml"},
+    "threshold": {"config": "multi.yaml"},
+    "stop": {"config": "multi.yaml", "flags": ["--model.head=stop"]},
+    "mnl": {"config": "single.yaml", "model": "MNL"},
+    "mixture": {"config": "single.yaml", "model": "DLCL"},
+}
+SCRIPT = f"""
+import tcnet_lightning as tc
+for name, settings in {RUNS}.items():
+    tc.fit(**settings, batch_size=16, run_dir=name, trainer={{"max_epochs": 3, "devices": 2, "accelerator": "cpu"}})
+"""
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    """Each run on two ranks. The last training batch and the test split hold one situation: a rank's share is empty."""
+    folder = tmp_path_factory.mktemp("ddp")
+    split = pl.when(pl.col("trip") <= 81).then(pl.lit("train")).when(pl.col("trip") < 121).then(pl.lit("val"))
+    frame = trips(121).with_columns(
+        split=split.otherwise(pl.lit("test")), w=1 + pl.col("trip") % 3, g=pl.col("trip") // 4
+    )
+    baskets = frame.with_columns(pl.col("chosen").cast(bool) | (pl.col("cost") < 3))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        for task in ("single", "sequential", "multi"):
+            write_config(
+                frame if task == "single" else baskets, task, task=task, split_column="split", weight="w", group="g"
+            )
+        Path("script.py").write_text(SCRIPT)
+        environment = os.environ | {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+        subprocess.run([sys.executable, "script.py"], env=environment, check=True, timeout=600)
+    return folder
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_two_ranks_count_each_situation_once(trained, name):
+    saved = json.loads((trained / name / "metrics.json").read_text())
+    assert tc.validate(trained / name) == pytest.approx(saved["val"], abs=1e-5)
+    assert tc.test(trained / name) == pytest.approx(saved["test"], abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["paper", "sequential", "mnl"])
+def test_two_ranks_train_the_model_that_one_does(trained, name, monkeypatch):
+    monkeypatch.chdir(trained)
+    one = tc.fit(**RUNS[name], **QUICK)
+    np.testing.assert_allclose(*(tc.predict(run, "single.csv")["probability"] for run in (one, name)), atol=2e-4)
+    if name == "mnl":
+        errors = [tc.load(run).model.coefficients()["std_error"] for run in (one, name)]
+        np.testing.assert_allclose(*errors, rtol=1e-4)
+
+
+def test_prediction_on_two_ranks(trained):
+    table = trained / "single.csv"
+    flags = "--ckpt_path", trained / "default", "--input", table, "--output", "two.csv", "--devices", 2
+    finish(start("predict", *flags, env={"CUDA_VISIBLE_DEVICES": ""}))
+    one = tc.predict(trained / "default", table)["probability"]
+    np.testing.assert_allclose(pl.read_csv("two.csv")["probability"], one, atol=1e-5)
+
+
+def test_processes_that_start_together_share_one_cache_entry(tmp_path):
+    flags = "fit", "--config", write_config(trips(3000)), "--model", "MNL"
+    for process in [start(*flags, env={"TCNET_CACHE": str(tmp_path / "cache")}) for _ in range(2)]:
+        finish(process)
+    results = [path.read_text() for path in Path("runs").glob("*/metrics.json")]
+    assert len(results) == 2 and results[0] == results[1]
+    assert len(list(Path("cache").rglob("*.arrow"))) == 1

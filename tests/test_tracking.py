@@ -1,0 +1,78 @@
+"""Real offline W&B runs, read back."""
+
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import wandb
+
+import tcnet_lightning as tc
+from tcnet_lightning import tracking
+from tests.tables import trips, write_config
+
+
+@pytest.fixture(autouse=True)
+def no_account(tmp_path, monkeypatch):
+    """No key, and a closed port of this machine as the server."""
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{unused.getsockname()[1]}")
+    monkeypatch.delenv("WANDB_API_KEY", raising=False)
+    for name in ("NETRC", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / name))
+    yield
+    wandb.teardown()
+
+
+def records(folder):
+    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", "--summary", folder]
+    return json.loads(subprocess.run(command, capture_output=True, check=True, text=True).stdout)
+
+
+def fit(**options):
+    return tc.fit(config=write_config(trips(), task="multi"), run_dir="run", trainer={"max_epochs": 2}, wandb=options)
+
+
+def test_it_is_off_by_default():
+    fit()
+    assert not list(Path().rglob("wandb"))
+
+
+def test_an_offline_run_holds_config_curves_scores_and_figures(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_ACCOUNT", "a-private-account")
+    run = fit(mode="offline", group="a sweep")
+    [folder] = Path("run/wandb").glob("offline-run-*")
+    logged = records(folder)
+    assert logged["config"]["data"]["init_args"]["task"] == "multi"
+    assert logged["summary"]["final/test_f1_loss"] == pytest.approx(run.metrics["test"]["f1_loss"])
+    assert logged["summary"]["epoch"] == 2 and "train_loss" in logged["summary"]
+    assert any("attention" in key for key in logged["summary"]) and any("threshold" in key for key in logged["summary"])
+    assert list(folder.glob("files/media/images/**/*.png"))
+    raw = next(folder.glob("*.wandb")).read_bytes()
+    assert b"a sweep" in raw and b"a-private-account" not in raw
+
+
+def test_a_resumed_run_keeps_its_id():
+    fit(mode="offline")
+    Path("run/metrics.json").unlink()
+    fit(mode="offline")
+    assert {folder.name.rpartition("-")[2] for folder in Path("run/wandb").glob("offline-run-*")} == {
+        Path("run/wandb/id").read_text()
+    }
+
+
+def test_a_missing_key_is_reported_before_training():
+    with pytest.raises(tc.ChoiceError, match="no API key"):
+        fit(mode="online")
+    assert not Path("run").exists()
+
+
+def test_an_outage_does_not_end_the_run(monkeypatch, capsys):
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 2)
+    assert fit(mode="online").metrics["test"]["situations"] == 24
+    assert "logging offline instead" in capsys.readouterr().err
+    assert list(Path("run/wandb").glob("offline-run-*/*.wandb"))
