@@ -22,12 +22,12 @@ class Preemption(Checkpoint):
     def __init__(self, checkpoints: Checkpoints) -> None:
         self.checkpoints = checkpoints
 
-    def on_train_start(self, trainer: Trainer, model: Any) -> None:
-        # This replaces Lightning's SIGTERM handler, whose collective call can deadlock. Lightning later undoes both.
-        signals.listen(also_termination=True)
-
     def setup(self, trainer: Trainer, model: Any, stage: str) -> None:
         signals.listen()
+
+    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+        # This replaces Lightning's SIGTERM handler, whose collective call can deadlock. It lasts until `fit` ends.
+        signals.listen(also_termination=True)
 
     def on_train_epoch_end(self, trainer: Trainer, model: Any) -> None:
         if "SLURM_JOB_ID" not in os.environ:
@@ -39,9 +39,8 @@ class Preemption(Checkpoint):
         if not (ended or (warned and not final)):
             return
         self.checkpoints.save(trainer)
-        signals.leaving.acquire()
         if trainer.is_global_zero:
-            console.note(f"Signalled to stop. Saved epoch {trainer.current_epoch + 1} in {self.checkpoints.folder.last}.")
+            console.note(f"Signalled to stop. Saved epoch {trainer.current_epoch + 1}.")
             if not ended and signal.SIGTERM not in signals.received:
                 signals.requeue()
         trainer.strategy.barrier()  # srun would end rank 0 as soon as another rank has left

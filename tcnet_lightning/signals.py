@@ -22,7 +22,6 @@ IDLE_RESTARTS = 2  # from this restart on, a job that has finished no epoch take
 
 received: set[int] = set()
 epoch_finished = threading.Event()
-leaving = threading.Lock()  # held for good by the thread that ends the job
 
 
 def listen(also_termination: bool = False) -> None:
@@ -72,11 +71,10 @@ def _watch(reader: int, grace: float) -> None:
 
 
 def _leave_unsaved() -> None:
-    with leaving:
-        if signal.SIGTERM not in received:  # which `scancel` sends
-            if os.environ.get("SLURM_PROCID", "0") != "0":
-                return
-            if not epoch_finished.is_set() and int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= IDLE_RESTARTS:
-                raise ChoiceError("This job has finished no epoch, so it is not requeued again. Raise its --time.")
-            requeue()
-        os._exit(STOPPED)
+    if signal.SIGTERM not in received:  # which `scancel` sends
+        if os.environ.get("SLURM_PROCID", "0") != "0":
+            return
+        if not epoch_finished.is_set() and int(os.environ.get("SLURM_RESTART_COUNT", 0)) >= IDLE_RESTARTS:
+            raise ChoiceError("This job has finished no epoch, so it is not requeued again. Raise its --time.")
+        requeue()
+    os._exit(STOPPED)

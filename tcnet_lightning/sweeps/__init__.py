@@ -1,0 +1,1 @@
+"""Sweeps: many runs from one file, here or on SLURM, and their leaderboard."""

@@ -1,0 +1,96 @@
+"""The `report` command."""
+
+import re
+from dataclasses import asdict, astuple, fields
+from itertools import groupby
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+
+from tcnet_lightning import console
+from tcnet_lightning.errors import ChoiceError, nearest
+from tcnet_lightning.files import write_text
+from tcnet_lightning.sweeps.layers import nest
+from tcnet_lightning.sweeps.leaderboard import Entry, leaderboard
+from tcnet_lightning.sweeps.paired import CONFIDENCE
+from tcnet_lightning.sweeps.plot import SCORE_NAMES, draw
+from tcnet_lightning.sweeps.trials import Sweep, problems, tally
+from tcnet_lightning.tracking import Tracker, Wandb
+
+LEGEND = (
+    "Lower is better. Settings are picked, and models ranked, on validation rows. Test scores are the mean ± its "
+    f"standard error over seeds. Brackets hold the paired {CONFIDENCE:.0%} bootstrap interval over test groups."
+)
+
+
+def report(
+    sweep_dir: Any, /, baseline: str | None = None, wandb: Literal["disabled", "offline", "online"] | None = None
+) -> Any:
+    """Print a sweep's leaderboard, write it there as leaderboard.md, .csv and .png, and return it as a data frame.
+
+    Args:
+        sweep_dir: The sweep's folder.
+        baseline: The model that the others are compared with. By default MNL, or the sweep file's `baseline`.
+        wandb: Log the leaderboard to Weights & Biases. By default, as the sweep's runs were.
+    """
+    sweep = Sweep.load(Path(sweep_dir).expanduser())
+    if baseline and baseline not in (models := {trial.model for trial in sweep.trials}):
+        raise ChoiceError(f"The sweep has no model {baseline!r}. The nearest are {nearest(baseline, models)}.")
+    baseline, states = baseline or sweep.baseline, sweep.states()
+    entries, notes = leaderboard(sweep, states, baseline)
+    notes += [*problems(states, ("failed", "unfinished", "not started", "queued", "running")), tally(states), LEGEND]
+
+    markdown = [f"# {_escaped(sweep.path.absolute().name)}"]
+    for data, group in groupby(entries, lambda entry: entry.data):
+        title, (header, *rows) = _table(data, list(group), baseline)
+        console.show_table(title, header, rows)
+        lines = [f"| {' | '.join(map(_escaped, row))} |" for row in (header, *rows)]
+        markdown += [f"## {_escaped(title)}", "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])]
+    console.out.print("\n".join(notes), soft_wrap=True)
+
+    stem = sweep.path / "leaderboard"
+    frame = pl.DataFrame([asdict(entry) for entry in entries], infer_schema_length=None)
+    draw(stem.with_suffix(".png"), entries, baseline)
+    markdown += [*map(_escaped, notes), f"![The test scores]({stem.name}.png)\n"]
+    write_text(stem.with_suffix(".md"), "\n\n".join(markdown))
+    # A spreadsheet would run a name that starts like a formula.
+    write_text(
+        stem.with_suffix(".csv"), frame.with_columns(pl.col(pl.String).str.replace(r"^\s*[=+@-]", "'$0")).write_csv()
+    )
+    console.note(f"Saved as {stem}.md, .csv and .png.")
+    _log(sweep, entries, stem.with_suffix(".png"), wandb)
+    return frame.to_pandas()
+
+
+def _table(data: str, entries: list[Entry], baseline: str) -> tuple[str, list[list[str]]]:
+    """A title and rows of text, the header first. Columns with nothing in them are left out."""
+
+    def number(value: float | None, form: str = "{:.4f}") -> str:
+        return "" if value is None else form.format(value)
+
+    rows = [["model", "test", f"minus {baseline}", "val", "accuracy", "seeds", "finished", "settings"]]
+    for entry in entries:
+        test = number(entry.test) + number(entry.standard_error, " ± {:.4f}")
+        bounds = entry.difference, entry.difference_low, entry.difference_high
+        paired = "" if entry.difference is None else "{:+.4f} [{:+.4f}, {:+.4f}]".format(*bounds)
+        finished = f"{entry.finished}/{entry.runs}" + f", {entry.failed} failed" * bool(entry.failed)
+        others = number(entry.val), number(entry.accuracy, "{:.3f}"), str(entry.seeds), finished, entry.settings or ""
+        rows.append([entry.model, test, paired, *others])
+    filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    title = f"{data}: {SCORE_NAMES[entries[0].score]}" if entries[0].score else data
+    return title, [list(row) for row in zip(*filled, strict=True)]
+
+
+def _escaped(text: str) -> str:
+    """Text that Markdown shows as it is. Neither `_` within a word nor brackets without a target mean anything."""
+    return re.sub(r"[\\`*<>|&~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(:]", r"\\\g<0>", " ".join(text.split()))
+
+
+def _log(sweep: Sweep, entries: list[Entry], picture: Path, mode: str | None) -> None:
+    options = nest(sweep.trials[0].config)["wandb"] | {"name": "leaderboard"} | ({"mode": mode} if mode else {})
+    if (wandb := Wandb(**options)).mode != "disabled":
+        wandb.check()
+        with Tracker(wandb, sweep.path, {}) as tracker:
+            tracker.log_table("leaderboard", [spec.name for spec in fields(Entry)], [*map(astuple, entries)])
+            tracker.log_image("leaderboard_plot", [picture])

@@ -1,0 +1,114 @@
+"""The `sweep` command."""
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock
+
+from tcnet_lightning import console
+from tcnet_lightning.environment import quiet_libraries
+from tcnet_lightning.errors import ChoiceError, nearest
+from tcnet_lightning.sweeps.layers import find_file
+from tcnet_lightning.sweeps.local import run_here
+from tcnet_lightning.sweeps.plan import check, plan
+from tcnet_lightning.sweeps.slurm import ARRAY_SCRIPT, submit
+from tcnet_lightning.sweeps.trials import Sweep, Trial
+
+
+def sweep(
+    config: str | Path,
+    *,
+    sweep_dir: str | None = None,
+    data_dir: str | None = None,
+    only: Sequence[str] = (),
+    overrides: dict[str, Any] | None = None,
+    wandb: Literal["disabled", "offline", "online"] | None = None,
+    concurrency: int | None = None,
+    dry_run: bool = False,
+    slurm: bool = False,
+    partition: str | None = None,
+    account: str | None = None,
+    gpus: int = 0,
+    nodes: int | None = None,
+    cpus: int | None = None,
+    memory: str | None = None,
+    time: str | None = None,
+    script: str | None = None,
+) -> Sweep:
+    """Run data × models × grid × seeds. Running it again does only what is unfinished or failed.
+
+    Args:
+        config: The sweep file.
+        sweep_dir: The folder for its runs. By default, runs/ and the file's name.
+        data_dir: Where the files of the public data sets are.
+        only: Names of data sets or models: run these, and leave the others for later.
+        overrides: Settings for every run, such as '{trainer.max_epochs: 3}'.
+        wandb: Log the runs to Weights & Biases, as one group.
+        concurrency: The most runs at a time. By default, one here and no limit on SLURM.
+        dry_run: Show the state of each run, and with --slurm the command and the script. Start nothing.
+        slurm: Submit the runs as a job array, and return at once.
+        partition: For SLURM: the queue.
+        account: For SLURM: the account to charge.
+        gpus: For SLURM: GPUs on each of a run's nodes, with one process for each.
+        nodes: For SLURM: nodes for each run.
+        cpus: For SLURM: cores for each process.
+        memory: For SLURM: memory on each node, such as 16G.
+        time: For SLURM: each run's time limit, such as 02:00:00. A run that needs more is saved and requeued.
+        script: For SLURM: your edited copy of slurm/array.sbatch.
+    """
+    resources = {"partition": partition, "account": account, "cpus-per-task": cpus, "mem": memory, "time": time}
+    if not slurm and any([*resources.values(), gpus, nodes, script]):
+        raise ChoiceError("Options for SLURM were given without --slurm.")
+    if any(count is not None and count < 1 for count in (concurrency, nodes, cpus)) or gpus < 0:
+        raise ChoiceError("`concurrency`, `nodes` and `cpus` must be 1 or more, and `gpus` 0 or more.")
+    overrides = (overrides or {}) | ({"wandb.mode": wandb} if wandb else {})
+    whole = plan(find_file(config), sweep_dir, data_dir, overrides)
+    wanted = _select(whole.trials, only)
+
+    # The lock keeps two submissions from both finding a run missing from the queue.
+    with nullcontext() if dry_run else FileLock(whole.path / ".submitting"):
+        states = whole.states()
+        todo = [trial for trial in wanted if states[trial.name].needs_running]
+        with quiet_libraries():
+            check(todo)
+        if not dry_run:
+            whole.save()
+        if slurm and todo:
+            shape = {"nodes": nodes or _most(todo, "num_nodes"), "ntasks-per-node": gpus or _most(todo, "devices")}
+            options = resources | shape | {"gres": gpus and f"gpu:{gpus}"}
+            flags = [f"--{name}={value}" for name, value in options.items() if value]
+            job_script = find_file(script) if script else ARRAY_SCRIPT
+            for trial in [] if dry_run else todo:
+                whole.request(trial)
+            submit(whole.path, [trial.name for trial in todo], flags, job_script, concurrency, dry_run)
+    if not (slurm or dry_run):
+        run_here(whole, todo, concurrency or 1)
+
+    states = whole.states()
+    whole.show(states)
+    if not dry_run:
+        console.note(f"For the leaderboard: tcnet report {whole.path}")
+        if failed := [trial for trial in todo if not slurm and states[trial.name].needs_running]:
+            raise ChoiceError(f"{len(failed):,} of the runs failed. The same command tries them again.")
+    return whole
+
+
+def _select(trials: list[Trial], only: Sequence[str]) -> list[Trial]:
+    """Naming no data set takes them all, and so for the models."""
+    datasets, models = {trial.data for trial in trials}, {trial.model for trial in trials}
+    for name in set(only) - datasets - models:
+        raise ChoiceError(
+            f"The sweep has no data or model {name!r}. The nearest are {nearest(name, datasets | models)}."
+        )
+    datasets, models = datasets.intersection(only) or datasets, models.intersection(only) or models
+    return [trial for trial in trials if trial.data in datasets and trial.model in models]
+
+
+def _most(trials: list[Trial], setting: str) -> int:
+    """The tasks of an array are all alike."""
+    counts = [trial.config.get(f"trainer.{setting}", 1) for trial in trials]
+    if not all(type(count) is int and count > 0 for count in counts):
+        raise ChoiceError(f"With --slurm, `trainer.{setting}` must be a number. Or give --gpus and --nodes.")
+    return max(counts)

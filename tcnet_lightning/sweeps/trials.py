@@ -1,0 +1,127 @@
+"""A sweep's folder: the list of its runs, and the state that each is in."""
+
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import yaml
+
+from tcnet_lightning import console
+from tcnet_lightning.errors import ChoiceError, some
+from tcnet_lightning.files import write_text
+from tcnet_lightning.run_folder import RunFolder
+from tcnet_lightning.sweeps import slurm
+from tcnet_lightning.sweeps.layers import Flat, nest
+
+MANIFEST, REQUEST, LOG = "sweep.json", "request.yaml", "log.txt"
+ATTEMPT = "=== Started"  # heads each attempt in a run's log
+ERROR = re.compile(r"^[\w.]*(?:Error|Exception)\b:? *(.*)", re.MULTILINE)
+
+
+class State(NamedTuple):
+    word: str  # finished, queued, running, failed, unfinished or not started
+    reason: str = ""
+
+    @property
+    def needs_running(self) -> bool:
+        return self.word not in ("finished", "queued", "running")
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of a sweep."""
+
+    data: str
+    model: str
+    point: Flat  # its place in the grid
+    seed: int
+    name: str  # its folder, within the sweep's
+    config: Flat = field(default_factory=dict)
+
+    @property
+    def settings(self) -> str:
+        return ", ".join(f"{key.rpartition('.')[2]} {value}" for key, value in self.point.items())
+
+
+@dataclass(frozen=True)
+class Sweep:
+    path: Path
+    baseline: str
+    trials: list[Trial]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            saved = json.loads((path / MANIFEST).read_text(encoding="utf-8"))
+            return cls(path, saved["baseline"], [Trial(**trial) for trial in saved["trials"]])
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise ChoiceError(f"{path} is not the folder of a sweep: it has no {MANIFEST}.") from error
+        except (ValueError, KeyError, TypeError) as error:
+            raise ChoiceError(f"{path / MANIFEST} is damaged. Run `tcnet sweep` again to write it anew.") from error
+
+    def save(self) -> None:
+        saved = {"baseline": self.baseline, "trials": [asdict(trial) for trial in self.trials]}
+        write_text(self.path / MANIFEST, json.dumps(saved))
+
+    def folder(self, trial: Trial) -> RunFolder:
+        return RunFolder(self.path / trial.name)
+
+    def request(self, trial: Trial) -> Path:
+        """Write the config that `fit` is to get, and return the run's folder."""
+        path = self.folder(trial).path
+        write_text(path / REQUEST, yaml.safe_dump(nest(trial.config), sort_keys=False, allow_unicode=True))
+        return path
+
+    def states(self) -> dict[str, State]:
+        """By each run's name. The queue is read first, so that a run that ends meanwhile is not taken for failed."""
+        live = slurm.live_runs(self.path)
+        return {trial.name: state_of(self.folder(trial), live.get(trial.name)) for trial in self.trials}
+
+    def show(self, states: dict[str, State]) -> None:
+        """Print the state of each run, with a column for each seed."""
+        rows: dict[tuple[str, ...], list[Any]] = {}
+        for trial in self.trials:
+            rows.setdefault((trial.data, trial.model, trial.settings), []).append(states[trial.name].word)
+        seeds = dict.fromkeys(f"seed {trial.seed}" for trial in self.trials)
+        header = ["data", "model", "settings", *seeds]
+        console.show_table(f"The runs in {self.path}", header, [[*names, *words] for names, words in rows.items()])
+        for line in problems(states, ("failed",)):
+            console.out.print(line, soft_wrap=True)
+        console.out.print(tally(states))
+
+
+def state_of(folder: RunFolder, in_queue: str | None = None) -> State:
+    if folder.finished or in_queue:
+        return State("finished" if folder.finished else str(in_queue))
+    if (folder.path / ".lock").exists():
+        try:
+            with folder.locked():
+                pass
+        except ChoiceError:
+            return State("running")
+    if not (log := folder.path / LOG).exists():
+        return State("not started")
+    error = ERROR.search(log.read_text(encoding="utf-8", errors="replace").rpartition(ATTEMPT)[2])
+    return State("failed", error[1] or error[0]) if error else State("unfinished")
+
+
+def tally(states: dict[str, State]) -> str:
+    words = [state.word for state in states.values()]
+    return f"{len(words):,} runs: {', '.join(f'{words.count(word):,} {word}' for word in sorted(set(words)))}."
+
+
+def problems(states: dict[str, State], words: tuple[str, ...]) -> list[str]:
+    """A line for the runs that share a state and its reason."""
+    groups: dict[State, list[str]] = {}
+    for name, state in states.items():
+        if state.word in words:
+            groups.setdefault(state, []).append(name)
+    return [
+        f"{word.capitalize()}: {some(names, most=2)}{f' (see {LOG} there): {reason}' * bool(reason)}"
+        for (word, reason), names in groups.items()
+    ]
