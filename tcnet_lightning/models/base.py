@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from tcnet_lightning.batch import Batch
 from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.models.heads import Head, SoftmaxHead
+from tcnet_lightning.models.basket_heads import ThresholdHead
+from tcnet_lightning.models.heads import Head, SoftmaxHead, as_members
 from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.schema import Schema, Task
 
@@ -29,7 +30,7 @@ class ChoiceModel(LightningModule):
         raise NotImplementedError
 
     def build_head(self, schema: Schema) -> Head:
-        return SoftmaxHead(ranking=schema.task == "sequential")
+        return ThresholdHead() if schema.task == "multi" else SoftmaxHead(ranking=schema.task == "sequential")
 
     def default_recipe(self, schema: Schema) -> Recipe:
         return Recipe()
@@ -56,20 +57,19 @@ class ChoiceModel(LightningModule):
         self.schema = schema
         self.net = self.build(schema)
         self.head = self.build_head(schema)
+        self.head.no_purchase = schema.no_purchase
         self.recipe = self.default_recipe(schema)
         self.scores = self.head.new_scores()
 
     def forward(self, batch: Batch) -> Tensor:
         """Utilities [M, B, L]. Identical situations are scored once."""
-        twins = batch.twins if self.schema.task == "single" else None
-        utilities = self.net(batch.select(twins.first) if twins else batch)
-        utilities = utilities if utilities.dim() == 3 else utilities[None]
-        utilities = utilities.to(torch.promote_types(utilities.dtype, torch.float32))
+        twins = None if self.schema.task == "sequential" or self.head.sampled else batch.twins  # candidates differ
+        utilities = as_members(self.net(batch.select(twins.first) if twins else batch))
         return utilities.index_select(1, twins.kind) if twins else utilities
 
     def probabilities(self, batch: Batch) -> Tensor:
         """[B, L] each item's chance of being chosen."""
-        return self.head.probabilities(self.forward, batch)
+        return self.head.probabilities(self, batch)
 
     def on_fit_start(self) -> None:
         if self.trainer.ckpt_path is None:
@@ -90,7 +90,7 @@ class ChoiceModel(LightningModule):
 
     def validation_step(self, batch: Batch) -> None:
         with torch.autocast(self.device.type, enabled=False):
-            self.head.score(self.scores, self.forward, batch)
+            self.head.score(self.scores, self, batch)
 
     def on_validation_end(self) -> None:
         self.scores.reset()

@@ -19,6 +19,15 @@ class Head(nn.Module):
     monitor: ClassVar[str] = "cross_entropy"
     """The validation score, lower is better, that picks the best epoch."""
 
+    headline: ClassVar[str] = "cross_entropy"
+    """The score, lower is better, by which models are compared."""
+
+    sampled: ClassVar[bool] = False
+    """Whether the probabilities come from sampled baskets. They are then slow, and have no gradient."""
+
+    no_purchase = False
+    """Whether each set ends in the no-purchase option."""
+
     def loss(self, utilities: Utilities, batch: Batch) -> Tensor:
         """[B] each situation's training loss, averaged over the members."""
         raise NotImplementedError
@@ -38,6 +47,14 @@ class Head(nn.Module):
         """Add a batch to a metric from `new_scores`."""
         raise NotImplementedError
 
+    def headline_losses(self, utilities: Utilities, batch: Batch) -> Tensor:
+        """[B] the values whose weighted mean is the headline score."""
+        raise NotImplementedError
+
+    def uniform(self) -> "Head":
+        """The head with which utilities of zero are a uniform guess."""
+        return self
+
 
 class SoftmaxHead(Head):
     """One item from the candidates."""
@@ -47,11 +64,10 @@ class SoftmaxHead(Head):
         self.ranking = ranking
 
     def loss(self, utilities: Utilities, batch: Batch) -> Tensor:
-        return -_log_softmax(utilities(batch), batch).masked_fill(~batch.chosen, 0).sum(2).mean(0)
+        return -log_softmax(utilities(batch), batch.candidates).masked_fill(~batch.chosen, 0).sum(2).mean(0)
 
     def log_probabilities(self, utilities: Utilities, batch: Batch) -> Tensor:
-        members = _log_softmax(utilities(batch), batch)
-        return members[0] if len(members) == 1 else members.logsumexp(0) - math.log(len(members))
+        return mix(log_softmax(utilities(batch), batch.candidates))
 
     def probabilities(self, utilities: Utilities, batch: Batch) -> Tensor:
         return self.log_probabilities(utilities, batch).exp()
@@ -62,6 +78,23 @@ class SoftmaxHead(Head):
     def score(self, scores: Metric, utilities: Utilities, batch: Batch) -> None:
         scores.update(self.log_probabilities(utilities, batch), batch)
 
+    def headline_losses(self, utilities: Utilities, batch: Batch) -> Tensor:
+        return -self.log_probabilities(utilities, batch).masked_fill(~batch.chosen, 0).sum(1)
 
-def _log_softmax(utilities: Tensor, batch: Batch) -> Tensor:
-    return utilities.masked_fill(~batch.candidates, -torch.inf).log_softmax(-1)
+
+def as_members(utilities: Tensor) -> Tensor:
+    """A net's output as [M, B, L], in at least float32."""
+    utilities = utilities if utilities.dim() == 3 else utilities[None]
+    return utilities.to(torch.promote_types(utilities.dtype, torch.float32))
+
+
+def log_softmax(utilities: Tensor, candidates: Tensor) -> Tensor:
+    """Over the candidates, and over stop where the utilities have a last slot for it."""
+    if utilities.shape[-1] > candidates.shape[-1]:
+        candidates = nn.functional.pad(candidates, (0, 1), value=True)
+    return utilities.masked_fill(~candidates, -torch.inf).log_softmax(-1)
+
+
+def mix(members: Tensor) -> Tensor:
+    """The log of the members' mean probability, from their log-probabilities [M, ...]."""
+    return members[0] if len(members) == 1 else members.logsumexp(0) - math.log(len(members))
