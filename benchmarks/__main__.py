@@ -1,0 +1,9 @@
+"""Run the named benchmarks, or all of them. Each has a process of its own, so that none warms or slows another."""
+
+import subprocess
+import sys
+
+NAMES = ("epochs", "logit", "loading", "sizes", "assortment", "accuracy")
+
+for name in sys.argv[1:] or NAMES:
+    subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)
