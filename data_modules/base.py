@@ -66,8 +66,17 @@ class ChoiceData(LightningDataModule):
         """The labelled rows to train and score on."""
         raise NotImplementedError
 
-    def input_rows(self, source: Source, taken: str | None = None, extra: Sequence[str] = ()) -> Rows:
-        """The rows of a table to predict on, which is laid out as in training. The training files may be gone."""
+    def input_rows(
+        self, source: Source, taken: str | None = None, extra: Sequence[str] = (), weight: str | bool = False
+    ) -> Rows:
+        """The rows of a table to predict on, which is laid out as in training. The training files may be gone.
+
+        Args:
+            source: The table.
+            taken: The column that marks the items already taken.
+            extra: Item columns to read as numbers beside the features, such as revenue.
+            weight: A column of weights. True means the one of training, if the table has it.
+        """
         raise NotImplementedError
 
     def for_input(self, settings: dict[str, Any]) -> Self:
@@ -85,9 +94,13 @@ class ChoiceData(LightningDataModule):
     def settings(self) -> dict[str, Any]:
         return {spec.name: getattr(self, spec.name) for spec in fields(self) if spec.init}
 
+    def checked(self) -> Table:
+        """The checked table, before it is split."""
+        return check(self.rows(), self.task, self.no_purchase)
+
     def table(self) -> Table:
         """The checked and split table, read afresh."""
-        table = check(self.rows(), self.task, self.no_purchase)
+        table = self.checked()
         table = replace(table, split=splits.assign(table, self.split_fractions, self.split_seed))
         return splits.copy_purchases(table, self.no_purchase_copies) if self.no_purchase_copies else table
 
@@ -171,26 +184,3 @@ class ChoiceData(LightningDataModule):
 
     def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
         return batch  # it is made there
-
-
-@dataclass(kw_only=True, eq=False)
-class UserTable(ChoiceData):
-    """The columns that a user's table may have in any layout.
-
-    Args:
-        customer_features: Columns with one value for each situation.
-        categorical: Features whose numbers are codes. Text columns are categorical anyway.
-        weight: A column that says how much each situation counts.
-        group: A column, such as a person's id, whose situations a random split keeps together.
-        split_column: A column that says train, val or test.
-        time_column: A column of dates or numbers. The earliest situations train, and the latest test.
-    """
-
-    customer_features: list[str] = field(default_factory=list)
-    categorical: list[str] = field(default_factory=list)
-    weight: str | None = None
-    group: str | None = None
-    split_column: str | None = None
-    time_column: str | None = None
-
-    source_fields: ClassVar[tuple[str, ...]] = ("path",)

@@ -1,5 +1,6 @@
-"""What the cells of a column mean: numbers, yes or no, labels, or times."""
+"""What the cells of a column mean: numbers, yes or no, or labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,6 +9,8 @@ import polars as pl
 
 MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
 YES_NO = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
+DECORATED = r"^[-+−(]?\p{Sc}?\s?[-+−]?\d[\d.,'\s]*(\p{Sc}|%)?\)?$"
+"""A number with a currency, a percent sign or the like: a column of these is no column of categories."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def levels(column: Labels) -> Labels:
 
 def numbers(column: Labels) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number (NaN where there is none), and whether its cell holds a word instead."""
-    names = column.names.str.to_lowercase()
+    names = column.names.str.to_lowercase().str.replace("−", "-", literal=True)
     missing = names.is_in(MISSING_WORDS)
     if (missing | names.is_in(list(YES_NO))).all():
         values = names.replace_strict(YES_NO, default=None, return_dtype=pl.Float64)
@@ -71,15 +74,19 @@ def numbers(column: Labels) -> tuple[np.ndarray, np.ndarray]:
 
 def is_text(column: Labels, values: np.ndarray, words: np.ndarray) -> bool:
     """Whether words outnumber numbers, among the cells and among the distinct values too."""
-    numeric = ~np.isnan(values)
+    decorated = column.names.str.contains(DECORATED).to_numpy()[column.codes]
+    numeric, words = ~np.isnan(values) | decorated, words & ~decorated
     distinct_words, distinct_numbers = (len(np.unique(column.codes[rows])) for rows in (words, numeric))
     return bool(words.sum() > numeric.sum() and distinct_words > distinct_numbers)
 
 
-def times(column: Labels) -> tuple[np.ndarray, np.ndarray]:
-    """As `numbers`, for a column of numbers or of dates that start with the year."""
-    values, words = numbers(column)
-    if not words.any():
-        return values, words
-    dates = column.names.replace("", None).str.to_datetime(strict=False).dt.epoch("ms").cast(pl.Float64)
-    return dates.to_numpy()[column.codes], (dates.is_null() & (column.names != "")).to_numpy()[column.codes]
+def comparable(cell: pl.Expr) -> pl.Expr:
+    """A cell as text to match with a value in a config: `Bus ` is `bus`, 3.0 is 3, and `TRUE` is 1."""
+    text = cell.cast(pl.String).fill_null("").str.strip_chars().str.to_lowercase()
+    words = {word: f"{value:g}" for word, value in YES_NO.items() if len(word) > 1}
+    return text.str.replace(r"^(-?\d+)[.,]0+$", "$1").replace(words)
+
+
+def comparables(values: Sequence[object]) -> list[str]:
+    texts = pl.Series([None if value is None else str(value) for value in values], dtype=pl.String)
+    return texts.to_frame().select(comparable(pl.first())).to_series().to_list()

@@ -7,10 +7,10 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from tcnet_lightning.data_modules import cells
+from tcnet_lightning.data_modules import cells, dates
 from tcnet_lightning.data_modules.cells import Labels
 from tcnet_lightning.data_modules.columns import as_array, read_columns
-from tcnet_lightning.data_modules.rows import Roles, Rows
+from tcnet_lightning.data_modules.rows import Roles, Rows, holding, problem
 from tcnet_lightning.data_modules.splits import SPLIT_NAMES
 from tcnet_lightning.data_modules.table import Feature, Table, offsets_of
 from tcnet_lightning.errors import ChoiceError, nearest, some
@@ -54,20 +54,20 @@ class _Reader:
 
     def __init__(self, rows: Rows, schema: Schema | None) -> None:
         self.name, self.roles, self.trained = rows.name, rows.roles, schema is not None
-        self.problems: list[str] = []
-        self.faulty: set[str] = set()
+        self.notes, self.problems, self.faulty = rows.notes, list(rows.problems.values()), set(rows.problems)
         roles = rows.roles
         self.categorical = roles.categorical
         if schema is not None:
             self.categorical = [code.name for code in (*schema.item_codes, *schema.customer_codes)]
         labels = roles.situation, roles.item, roles.group, roles.split_column, roles.time_column, *self.categorical
-        numbers = [roles.chosen, roles.available, roles.taken, roles.weight]
+        numbers = [roles.chosen, roles.available, roles.taken, roles.weight, *roles.extra]
         numbers += [name for name in roles.features if name not in self.categorical]
         self.uses = Counter(filter(None, numbers))
         self.raw_labels, self.raw_numbers = read_columns(rows, set(filter(None, labels)), self.uses)
 
         situation, item = (cells.labels(self.raw_labels[name]) for name in (roles.situation, roles.item))
         if not len(situation):
+            self.raise_problems()
             raise ChoiceError(f"{self.name} has no rows.")
         if len(empty := np.flatnonzero(situation.among(""))):
             raise ChoiceError(f"{self.name}: {roles.situation!r} is empty in data rows {some(list(empty + 1))}.")
@@ -78,14 +78,11 @@ class _Reader:
 
     def report(self, column: str, fault: str, situations: np.ndarray, advice: str = "") -> None:
         if len(at := np.unique(situations)):
-            ids = some(self.ids.gather(at[:5]).to_list(), len(at))
-            count = f"{len(at):,} situation{'s' * (len(at) > 1)}"
-            self.problems.append(f"Column {column!r} {fault} in {count}: {ids}. {advice}".strip())
+            self.problems.append(problem(column, fault, self.ids.gather(at), advice))
             self.faulty.add(column)
 
     def report_cells(self, column: str, values: Labels, rows: np.ndarray, advice: str) -> None:
-        found = [repr(name[:40]) for name in values.names.gather(np.unique(values.codes[rows])[:4])]
-        self.report(column, f"holds {', '.join(found[:3])}{' and others' * (len(found) > 3)}", self.owner[rows], advice)
+        self.report(column, holding(values.names.gather(np.unique(values.codes[rows]))), self.owner[rows], advice)
 
     def raise_problems(self) -> None:
         if self.problems:
@@ -126,6 +123,12 @@ class _Reader:
             self.report(column, "is infinite", self.owner[infinite & self.available], "Mend or empty those cells.")
         return values
 
+    def extra(self, column: str) -> Feature:
+        advice = "It must hold numbers."
+        values = self.number(column, advice)
+        self.report(column, "is infinite", self.owner[np.isinf(np.asarray(values)) & self.available], advice)
+        return values
+
     def per_situation(self, column: str, values: Values, advice: str) -> Values:
         plain = values.codes if isinstance(values, Labels) else values
         first = plain[self.offsets[:-1]][self.owner]
@@ -159,7 +162,11 @@ class _Reader:
 
     def time(self, column: str) -> np.ndarray:
         raw, advice = self.labels(column), "Each situation has one time: a number, or a date such as 2024-03-31."
-        values, _ = cells.times(raw)
+        try:
+            values = dates.times(raw, self.roles.date_format)
+        except ChoiceError as error:
+            self.problems.append(f"Column {column!r} {error}")
+            return np.zeros(len(self.ids))
         self.report_cells(column, raw, np.isnan(values), advice)
         return self.per_situation(column, values, advice)
 
@@ -169,6 +176,10 @@ class _Reader:
 
     def table(self) -> Table:
         roles, count = self.roles, len(self.ids)
+        if codes := set(roles.extra) & set(self.categorical):
+            raise ChoiceError(f"{codes.pop()!r} holds categories, and numbers are needed here.")
+        item_features = {name: self.feature(name) for name in roles.item_features}
+        item_features |= {name: self.extra(name) for name in roles.extra if name not in item_features}
         table = Table(
             name=self.name,
             roles=roles,
@@ -180,12 +191,13 @@ class _Reader:
             item=self.item,
             chosen=self.flag(roles.chosen),
             taken=self.flag(roles.taken),
-            item_features={name: self.feature(name) for name in roles.item_features},
+            item_features=item_features,
             customer_features=self.customer_features(roles.customer_features),
             weight=self.weight(roles.weight) if roles.weight else np.ones(count),
             group=self.group(roles.group) if roles.group else np.arange(count),
             split=self.split(roles.split_column) if roles.split_column else None,
             time=self.time(roles.time_column) if roles.time_column else None,
+            notes=self.notes,
         )
         self.picks = table.count(table.chosen)
         if roles.available and roles.available not in self.faulty:
@@ -199,7 +211,7 @@ class _Reader:
         column, item = self.roles.item, self.item
         self.report(column, "is empty", self.owner[item.among("")])
         again = np.append(False, (np.diff(item.codes) == 0) & (np.diff(self.owner) == 0))
-        if again.any():
+        if again.any() and column not in self.faulty:
             first = item.names[int(item.codes[again][0])]
             advice = f"Give each item one row; the first one repeated is {first!r}."
             self.report(column, "has the same item twice", self.owner[again], advice)

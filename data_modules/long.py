@@ -1,10 +1,11 @@
 """The long layout: one row for each item offered in each situation."""
 
-from dataclasses import KW_ONLY, dataclass, field, fields, replace
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
 
-from tcnet_lightning.data_modules.base import UserTable
 from tcnet_lightning.data_modules.rows import Roles, Rows
-from tcnet_lightning.data_modules.sources import Source, name_of, scan
+from tcnet_lightning.data_modules.sources import Source, name_of
+from tcnet_lightning.data_modules.user_table import UserTable
 
 
 @dataclass(eq=False)
@@ -33,14 +34,17 @@ class LongTable(UserTable):
 
     @property
     def roles(self) -> Roles:
-        return Roles(**{spec.name: getattr(self, spec.name) for spec in fields(Roles)})
+        own = "situation", "item", "chosen", "item_features", "available", "taken"
+        return self.roles_with(**{name: getattr(self, name) for name in own})
 
     def rows(self) -> Rows:
-        return _read(self.path, self.roles)
+        name, roles = name_of(self.path), self.roles
+        frame = self.read(self.path, [*roles.columns, *self.filtered], roles.numbers)
+        frame, notes = self.trim(frame, name, self.filtered)
+        return Rows(name, frame, roles, notes)
 
-    def input_rows(self, source: Source, taken: str | None = None) -> Rows:
-        return _read(source, replace(self.roles.for_prediction(), taken=taken or self.taken))
-
-
-def _read(source: Source, roles: Roles) -> Rows:
-    return Rows(name_of(source), scan(source, roles.columns), roles)
+    def input_rows(
+        self, source: Source, taken: str | None = None, extra: Sequence[str] = (), weight: str | bool = False
+    ) -> Rows:
+        roles = self.input_roles(source, taken, extra, weight)
+        return Rows(name_of(source), self.read(source, roles.columns, roles.numbers), roles)

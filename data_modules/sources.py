@@ -1,58 +1,113 @@
-"""Files and data frames as lazy polars frames, and results back out."""
+"""Files, data frames and data sets as lazy polars frames, and results back out."""
 
+import csv
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import polars as pl
+import pyarrow as pa
 import xxhash
 
-from tcnet_lightning.errors import ChoiceError, nearest
+from tcnet_lightning.data_modules import hub
+from tcnet_lightning.data_modules.decimals import with_points
+from tcnet_lightning.data_modules.headers import Form as Form
+from tcnet_lightning.data_modules.headers import Grid, locate
+from tcnet_lightning.data_modules.text_files import open_text
+from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.files import atomic, cache_dir
 
 Source: TypeAlias = Any
-"""A file's path, or a pandas or polars data frame."""
+"""A file's path, an hf:// address, a pandas or polars data frame, a `datasets.Dataset`, or a `Named` frame."""
+
+AS_FOUND = Form()
+
+
+@dataclass(frozen=True)
+class Named:
+    """A frame that a recipe has derived from a file. Messages use the name, and it is never copied to the cache."""
+
+    name: str
+    frame: pl.DataFrame | pl.LazyFrame
 
 
 def is_path(source: Source) -> bool:
     return isinstance(source, str | Path)
 
 
+def _on_hub(source: Source) -> bool:
+    return isinstance(source, str) and source.startswith(hub.PREFIX)
+
+
 def name_of(source: Source) -> str:
     """What messages call a source."""
+    if isinstance(source, Named):
+        return source.name
     return str(source) if is_path(source) and Path(source).parent != cache_dir() / "frames" else "the data frame"
 
 
 def as_polars(frame: Source) -> pl.DataFrame:
     if isinstance(frame, pl.DataFrame | pl.LazyFrame):
         return frame.lazy().collect()
+    if hasattr(frame, "flatten_indices") and hasattr(frame, "features"):  # a Dataset, without importing its library
+        return pl.DataFrame(frame.with_format("arrow")[:])
     if not hasattr(frame, "select_dtypes"):
-        raise ChoiceError(f"A table must be a path or a data frame, not {type(frame).__name__}.")
+        raise ChoiceError(f"A table must be a path, a data frame or a Dataset, not {type(frame).__name__}.")
+    named_index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    frame = (frame.reset_index(named_index) if named_index else frame).rename(columns=str)
+    if frame.columns.has_duplicates:
+        raise ChoiceError(f"The data frame has the column {frame.columns[frame.columns.duplicated()][0]!r} twice.")
     # A column of Python objects may mix numbers and words, which is for the checks to report.
-    return pl.from_pandas(frame.astype({name: "string" for name, kind in frame.dtypes.items() if kind == "object"}))
+    objects = [name for name, kind in frame.dtypes.items() if kind == "object"]
+    mixed = [name for name in objects if not any(hasattr(cell, "__setitem__") for cell in frame[name].dropna()[:1])]
+    try:
+        return pl.from_pandas(frame.astype(dict.fromkeys(mixed, "string")))
+    except pa.ArrowException as error:
+        raise ChoiceError(f"The data frame cannot be read: {error}") from error
 
 
-def pin(source: Source) -> str:
-    """An absolute path for a source. A data frame is saved in the cache, so that its run can be resumed and scored."""
+def pin(source: Source) -> Source:
+    """A source that names the same data from anywhere.
+
+    A data frame is saved in the cache, so that its run can be resumed and scored.
+    """
+    if isinstance(source, Named) or _on_hub(source):
+        return source
     if is_path(source):
         return str(Path(source).expanduser().absolute())
     frame = as_polars(source)
-    content = xxhash.xxh3_128(str(frame.schema).encode() + frame.hash_rows().to_numpy().tobytes()).hexdigest()
-    path = cache_dir() / "frames" / f"{content}.parquet"
+    path = cache_dir() / "frames" / f"{xxhash.xxh3_128(_fingerprint(frame)).hexdigest()}.parquet"
     if not path.exists():
         with atomic(path) as scratch:
             frame.write_parquet(scratch, compression="lz4")
     return str(path)
 
 
-def digest(paths: Sequence[str | Path]) -> str:
-    """A hash of the files' whole content."""
+def _fingerprint(frame: pl.DataFrame) -> bytes:
+    by_value = frame.with_columns(pl.col(pl.Categorical).cast(pl.String))  # their codes differ between processes
+    return str(frame.schema).encode() + by_value.hash_rows().to_numpy().tobytes()
+
+
+def _local(source: Source) -> Path | pl.DataFrame | pl.LazyFrame:
+    if _on_hub(source):
+        return hub.fetch(source)
+    if isinstance(source, Named):
+        return source.frame
+    return Path(source).expanduser() if is_path(source) else as_polars(source)
+
+
+def digest(paths: Sequence[Source]) -> str:
+    """A hash of the sources' whole content."""
     total = xxhash.xxh3_128()
-    for path in paths:
-        with reading(str(path)), Path(path).open("rb") as file:
-            while block := file.read(1 << 20):
-                total.update(block)
+    for source in paths:
+        if isinstance(local := _local(source), Path):
+            with reading(str(source)), local.open("rb") as file:
+                while block := file.read(1 << 20):
+                    total.update(block)
+        else:
+            total.update(_fingerprint(as_polars(local)))
         total.update(b"\0")
     return total.hexdigest()
 
@@ -64,27 +119,73 @@ def reading(name: str) -> Iterator[None]:
         yield
     except FileNotFoundError as error:
         raise ChoiceError(f"{name}: no such file.") from error
-    except (OSError, pl.exceptions.PolarsError) as error:
-        reason = str(error).strip().splitlines()[0]
+    except (IsADirectoryError, PermissionError) as error:
+        raise ChoiceError(f"{name} cannot be read: {error.strerror}.") from error
+    except (OSError, csv.Error, pa.ArrowException, pl.exceptions.PolarsError) as error:
+        reason = str(error).strip().partition("\n")[0]
         raise ChoiceError(f"{name} cannot be read. Is it cut off or damaged?\n  {reason}") from error
 
 
-def scan(source: Source, columns: Sequence[str]) -> pl.LazyFrame:
-    """The given columns of a source. Those of a text file are text, exactly as typed."""
-    name = name_of(source)
+def collect(frame: pl.LazyFrame, name: str) -> pl.DataFrame:
     with reading(name):
-        if not is_path(source):
-            frame = as_polars(source).lazy()
-        elif Path(source).suffix.lower() in (".parquet", ".pq"):
-            frame = pl.scan_parquet(Path(source), glob=False)
-        else:
-            frame = pl.scan_csv(Path(source), infer_schema=False, glob=False)
-        present = frame.collect_schema().names()
-    wanted = list(dict.fromkeys(columns))
-    if absent := [column for column in wanted if column not in present]:
-        lines = (f"{name} has no column {column!r}. Nearest: {nearest(column, present)}." for column in absent)
-        raise ChoiceError("\n".join(lines))
-    return frame.select(wanted)
+        return frame.collect(engine="streaming")
+
+
+def open_grid(source: Source, wanted: Sequence[str], form: Form, ragged: bool = False) -> Grid:
+    """Open a source by what it holds, whatever its file's ending."""
+    name, local = name_of(source), _local(source)
+    with reading(name):
+        if not isinstance(local, Path):
+            return Grid.of(local.lazy())
+        with local.open("rb") as file:
+            magic = file.read(4)
+        if magic == b"PAR1":
+            return Grid.of(pl.scan_parquet(local, glob=False))
+        if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+            from tcnet_lightning.data_modules.workbooks import open_workbook
+
+            return open_workbook(local, name, wanted, form)
+        return open_text(local, name, wanted, form, ragged)
+
+
+def scan(
+    source: Source,
+    columns: Sequence[str],
+    form: Form = AS_FOUND,
+    *,
+    optional: Sequence[str] = (),
+    numbers: Sequence[str] = (),
+    rest: str | None = None,
+) -> pl.LazyFrame:
+    """Some columns of a source, under the names asked for. Those of a text file are text, as typed.
+
+    Args:
+        source: The table.
+        columns: Those that it must have.
+        form: How it is saved.
+        optional: Further columns, read where it has them.
+        numbers: Those that may be written with decimal commas.
+        rest: A column to read as a list of its own cell and all to its right.
+    """
+    name = name_of(source)
+    grid = open_grid(source, [*columns, *optional], form, ragged=rest is not None)
+    if not (places := locate(name, grid, columns, optional)):
+        raise ChoiceError(f"{name} has none of the columns {', '.join(map(repr, optional))}.")
+    if rest in places and (later := [column for column, at in places.items() if at > places[rest]]):
+        raise ChoiceError(f"{name}: with one basket a line the items come last, but {later[0]!r} follows {rest!r}.")
+    with reading(name):
+        read = sorted(set(places.values()))
+        if rest is not None and grid.delimiter is None:
+            read += range(read[-1] + 1, len(grid.header)) if rest in places else []
+        elif rest is not None and rest not in places:
+            read.append(len(grid.header))  # the list of a ragged file goes unused
+        frame, cells = grid.read(read), {column: pl.col(str(at)) for column, at in places.items()}
+        if rest in places and not frame.collect_schema()[str(places[rest])].is_nested():
+            cells[rest] = pl.concat_list(pl.col(str(at)).cast(pl.String) for at in read if at >= places[rest])
+        frame = frame.select(cell.alias(column) for column, cell in cells.items())
+        return with_points(
+            frame, name, [column for column in numbers if column in places], form.decimal, grid.delimiter
+        )
 
 
 def check_output(path: str | Path) -> None:

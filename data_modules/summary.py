@@ -45,6 +45,7 @@ def _missing(values: Feature) -> int:
 
 
 def missing_notes(table: Table) -> Iterator[str]:
+    yield from table.notes
     counts = {name: _missing(values) for name, values in (table.item_features | table.customer_features).items()}
     if found := [f"{name} ({count:,})" for name, count in counts.items() if count]:
         yield f"Empty cells, handled as missing: {', '.join(found)}."

@@ -1,0 +1,215 @@
+"""The basket layouts: one row for each item bought, or one basket a line."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import polars as pl
+
+from tcnet_lightning.data_modules import splits
+from tcnet_lightning.data_modules.checks import check
+from tcnet_lightning.data_modules.offers import offered, one_row_each, with_ids
+from tcnet_lightning.data_modules.rows import Roles, Rows, holding, problem
+from tcnet_lightning.data_modules.sources import Source, collect, name_of, scan
+from tcnet_lightning.data_modules.till import BOUGHT, Till, read_till
+from tcnet_lightning.data_modules.user_table import UserTable
+from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.schema import Task
+
+SPLIT = "(split)"
+
+
+@dataclass(eq=False)
+class BasketTable(UserTable):
+    """What was bought: a till log with one row for each item, or one basket a line.
+
+    Args:
+        path: The file. In Python, a data frame will do.
+        item: The column of item ids, in the log, the catalogue and the offers alike.
+        basket: The column or columns that identify a basket. Without any, each line is a basket.
+        one_per_line: The `item` column and every cell to its right hold the items, so lines may differ in length.
+        item_separator: What parts several items within one cell.
+        quantity: A column of amounts. An item is in a basket if its amounts sum to more than 0.
+        catalogue: A table with one row for each item. By default, the items are those in the log.
+        catalogue_columns: The names of the catalogue's columns, if it has no header.
+        item_features: Columns of the catalogue or of the offers.
+        offers: A table with one row for each item on offer. By default, the whole catalogue always is.
+        offer_key: The columns, such as store and week, that match baskets with their offers. By default, `basket`.
+        most_frequent: Keep only this many items: those in the most training baskets.
+        most_rows: Refuse more pairs of a basket and an item than this, to spare the memory.
+        task: `sequential` for the next item, `multi` for a whole basket, or `single` for baskets of one item.
+    """
+
+    path: Source
+    _: KW_ONLY
+    item: str
+    basket: str | list[str] | None = None
+    one_per_line: bool = False
+    item_separator: str | None = None
+    quantity: str | None = None
+    catalogue: Source = None
+    catalogue_columns: list[str] | None = None
+    item_features: list[str] = field(default_factory=list)
+    offers: Source = None
+    offer_key: str | list[str] | None = None
+    most_frequent: int | None = None
+    most_rows: int = 30_000_000
+    task: Task = "sequential"
+
+    source_fields: ClassVar[tuple[str, ...]] = ("path", "catalogue", "offers")
+    input_settings: ClassVar[tuple[str, ...]] = (*UserTable.input_settings, "offers", "catalogue", "most_rows")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.key = _listed(self.basket)
+        self.shared_key = _listed(self.offer_key) or self.key
+        if self.item in (*self.key, *self.shared_key):
+            raise ChoiceError(f"{self.item!r} is the `item` column, so it cannot identify a basket or an offer too.")
+        if self.offers is not None and not self.shared_key:
+            raise ChoiceError(
+                "`offers` needs `basket` or `offer_key`: the columns that match baskets with their offers."
+            )
+        if self.most_frequent is not None and self.most_frequent < 1:
+            raise ChoiceError("`most_frequent` must be 1 or more.")
+
+    @property
+    def roles(self) -> Roles:
+        situation = "|".join(self.key) or "basket"
+        return self.roles_with(situation=situation, item=self.item, chosen=BOUGHT, item_features=self.item_features)
+
+    def rows(self) -> Rows:
+        roles, offers = self.roles, self._offers(self.offers, self.roles)
+        catalogue = self._catalogue(self.catalogue, roles, offers, self.filtered)
+        of_items = [column for column in self.filtered if catalogue is not None and column in catalogue.columns]
+        till = read_till(self, self.path, roles, offers is not None, [c for c in self.filtered if c not in of_items])
+        if catalogue is None:
+            seen = [table[self.item] for table in (till.bought, offers) if table is not None]
+            catalogue = pl.concat(seen).unique().sort().to_frame()
+        self._check_known(till, catalogue, offers)
+        if offers is not None and self.shared_key == self.key and self.keeps_empty and not self.filtered:
+            till = till.with_empty_baskets(offers.select(self.key), roles)
+
+        everything = len(catalogue)
+        wanted = [column for column in self.item_features if column in catalogue.columns]
+        catalogue = catalogue.filter(self.passes(of_items)).select(self.item, *wanted)
+        if self.most_frequent is not None and self.most_frequent < len(catalogue):
+            till, roles = self._split_early(till, roles)
+            training = till.baskets.filter(pl.col(SPLIT) == "train")
+            counts = till.bought.join(training, on=roles.situation, how="semi").group_by(self.item).len("(count)")
+            top = catalogue.join(counts, on=self.item).sort("(count)", self.item, descending=[True, False])
+            catalogue = catalogue.join(top.head(self.most_frequent), on=self.item, how="semi", maintain_order="left")
+        if not len(catalogue):
+            raise ChoiceError(f"{till.name}: no item is left to choose from. Are `keep` and `exclude` spelt right?")
+        if len(catalogue) < everything:
+            till.notes.append(f"Kept {len(catalogue):,} of {everything:,} items.")
+        self._kept = catalogue
+        till = till.among(catalogue)
+        return self._lengthen(till if self.keeps_empty else till.without_empty_baskets(), catalogue, offers, roles)
+
+    @property
+    def keeps_empty(self) -> bool:
+        return self.task == "multi" or (self.no_purchase and not self.no_purchase_copies)
+
+    def to_remember(self) -> dict[str, Any]:
+        return {"catalogue": self._kept.cast(pl.String).to_dict(as_series=False)}
+
+    def input_rows(
+        self, source: Source, taken: str | None = None, extra: Sequence[str] = (), weight: str | bool = False
+    ) -> Rows:
+        """Each basket with each item that it could hold. For `sequential`, the items listed are already taken."""
+        roles = self.input_roles(source, taken or (BOUGHT if self.task == "sequential" else None), extra, weight)
+        offers = self._offers(self.given_for_input.get("offers"), roles)
+        catalogue = self._catalogue(self.given_for_input.get("catalogue"), roles, offers)
+        if catalogue is None:
+            saved = self.remembered["catalogue"]
+            catalogue = pl.DataFrame(saved, schema=dict.fromkeys(saved, pl.String))
+            on_offer = [] if offers is None else offers.columns
+            catalogue = catalogue.select(self.item, *(c for c in saved if c != self.item and c not in on_offer))
+            if absent := [c for c in (*self.item_features, *extra) if c not in (*saved, *on_offer)]:
+                table = "offers" if self.offers is not None else "catalogue"
+                raise ChoiceError(
+                    f"This model does not hold {absent[0]!r}. Give a table that does: --data.{table} FILE."
+                )
+        till = read_till(self, source, roles, offers is not None)
+        if offers is None and self.offers is not None:
+            till.notes.append("Every item is taken to be on offer. Say what is with --data.offers FILE.")
+        for table in (till.bought, offers):
+            if table is not None and len(unknown := table.join(catalogue, on=self.item, how="anti")):
+                till.notes.append(
+                    f"Column {self.item!r} {holding(unknown[self.item])}, outside the model's catalogue: "
+                    f"{len(unknown):,} rows are left out. A new one can be given with --data.catalogue FILE."
+                )
+        return self._lengthen(till.among(catalogue), catalogue, offers, roles)
+
+    def _side_table(
+        self, source: Source, key: list[str], roles: Roles, optional: Sequence[str], columns: list[str] | None = None
+    ) -> pl.DataFrame:
+        name, form = name_of(source), replace(self.form, columns=columns, sheet=None, delimiter=None)
+        return one_row_each(collect(scan(source, key, form, optional=optional, numbers=roles.numbers), name), name, key)
+
+    def _offers(self, source: Source, roles: Roles) -> pl.DataFrame | None:
+        if source is None:
+            return None
+        return self._side_table(source, [*self.shared_key, self.item], roles, [*roles.item_features, *roles.extra])
+
+    def _catalogue(
+        self, source: Source, roles: Roles, offers: pl.DataFrame | None, filtered: Sequence[str] = ()
+    ) -> pl.DataFrame | None:
+        """The item column, then the features that the offers lack."""
+        wanted = [c for c in (*roles.item_features, *roles.extra) if offers is None or c not in offers.columns]
+        if source is None:
+            if wanted and roles.chosen:
+                raise ChoiceError(
+                    f"The item feature {wanted[0]!r} must be a column of a `catalogue` or of `offers`, because items "
+                    "that were not bought need it too. A log that gives each item one value can be its own `catalogue`."
+                )
+            return None
+        table = self._side_table(source, [self.item], roles, [*wanted, *filtered], self.catalogue_columns)
+        if not set(wanted) <= set(table.columns):
+            scan(source, [self.item, *wanted], replace(self.form, columns=self.catalogue_columns))  # names the nearest
+        return table
+
+    def _check_known(self, till: Till, catalogue: pl.DataFrame, offers: pl.DataFrame | None) -> None:
+        if len(unknown := till.bought.join(catalogue, on=self.item, how="anti", maintain_order="left")):
+            ids = unknown[till.situation].unique(maintain_order=True)
+            advice = f"{name_of(self.catalogue)} has no such item. Add it there, or leave it out with `exclude`."
+            till.problems[BOUGHT] = problem(self.item, holding(unknown[self.item]), ids, advice)
+        if offers is not None and len(unknown := offers.join(catalogue, on=self.item, how="anti")):
+            fault = f"Column {self.item!r} of {name_of(self.offers)} {holding(unknown[self.item])}"
+            till.problems["(offers)"] = f"{fault}, which {name_of(self.catalogue)} lacks."
+
+    def _split_early(self, till: Till, roles: Roles) -> tuple[Till, Roles]:
+        """Split the baskets before their items are chosen, so that held-out baskets have no say in which are kept."""
+        alone = replace(roles, chosen=None, item_features=(), customer_features=(), categorical=())
+        frame = till.baskets.with_columns(pl.lit("any").alias(self.item)).lazy()
+        table = check(Rows(till.name, frame, alone, problems=till.problems), self.task, self.no_purchase)
+        split = np.empty(len(table), np.int8)
+        split[table.first_row] = splits.assign(table, self.split_fractions, self.split_seed)
+        baskets = till.baskets.with_columns(pl.Series(SPLIT, splits.SPLITS).gather(split))
+        return replace(till, baskets=baskets), replace(roles, split_column=SPLIT, time_column=None)
+
+    def _lengthen(self, till: Till, catalogue: pl.DataFrame, offers: pl.DataFrame | None, roles: Roles) -> Rows:
+        baskets, situation = till.baskets, roles.situation
+        if clash := set(baskets.columns) & {*roles.item_features, *roles.extra}:
+            raise ChoiceError(f"{clash.pop()!r} cannot describe both the baskets and the items.")
+        if offers is not None:
+            baskets = with_ids(baskets, self.shared_key)
+            bare = baskets.join(offers, on=self.shared_key, how="anti", maintain_order="left")[situation]
+            stray = till.bought.join(baskets, on=situation, maintain_order="left")
+            stray = stray.join(offers, on=[*self.shared_key, self.item], how="anti", maintain_order="left")
+            if len(bare):
+                till.problems[BOUGHT] = problem("|".join(self.shared_key), "matches no row of the offers", bare)
+            elif len(stray):
+                ids = stray[situation].unique(maintain_order=True)
+                till.problems[BOUGHT] = problem(self.item, f"{holding(stray[self.item])}, not on offer,", ids)
+        rows = offered(baskets, catalogue, offers, self.shared_key, self.most_rows)
+        flag = roles.chosen or roles.taken or BOUGHT
+        marks = till.bought.lazy().with_columns(pl.lit(True).alias(flag))
+        rows = rows.join(marks, on=[situation, self.item], how="left", maintain_order="left")
+        rows = rows.with_columns(pl.col(flag).fill_null(False), pl.col(situation).cast(till.id_type))
+        return Rows(till.name, rows, roles, till.notes, till.problems)
+
+
+def _listed(columns: str | list[str] | None) -> list[str]:
+    return [columns] if isinstance(columns, str) else list(columns or [])

@@ -1,0 +1,166 @@
+"""The wide layout: one row for each situation."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+import polars as pl
+
+from tcnet_lightning.data_modules import cells
+from tcnet_lightning.data_modules.rows import Roles, Rows, holding, problem
+from tcnet_lightning.data_modules.sources import Source, collect, name_of
+from tcnet_lightning.data_modules.user_table import UserTable, Value
+from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.schema import NO_PURCHASE_NAME
+
+SLOT = "{item}"
+
+Parts = dict[str, str | float]
+"""For some of the items: the column that holds their value, or the value itself."""
+
+
+@dataclass(eq=False)
+class WideTable(UserTable):
+    """A table with one row for each situation, and a column for each feature of each item.
+
+    Args:
+        path: The file. In Python, a data frame will do.
+        choice: The column that holds the chosen item's code, or a pattern of 0/1 columns such as `bought_{item}`.
+        items: The items as their columns name them, or a map from each to its code in `choice`.
+            The item `no_purchase` gives the code for choosing nothing.
+        item_features: A map from each feature to the pattern of its columns, such as `{cost: "ic.{item}"}`, or to a
+            map from item to column or number. An item without such a column has the feature missing.
+        available: The pattern of columns that are 0 where an item could not be chosen. An item without one always can.
+        taken: For `sequential`: the pattern of columns that mark the items taken before this step.
+        situation: A column of ids, one for each row. By default, rows are numbered from 1.
+    """
+
+    path: Source
+    _: KW_ONLY
+    choice: str
+    items: list[str | int] | dict[str | int, Value]
+    item_features: dict[str, str | dict[str | int, float | str]] = field(default_factory=dict)
+    available: str | None = None
+    taken: str | None = None
+    situation: str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        pairs = list(self.items.items() if isinstance(self.items, dict) else zip(self.items, self.items, strict=True))
+        self.codes = dict(zip(cells.comparables([code for _, code in pairs]), (str(i) for i, _ in pairs), strict=True))
+        self.names = [name for name in self.codes.values() if name != NO_PURCHASE_NAME]
+        self.no_purchase = self.no_purchase or (NO_PURCHASE_NAME in self.codes.values() and self.task != "multi")
+        if not self.names or len(self.codes) < len(pairs):
+            raise ChoiceError("`items` must list each item once, each with a code of its own.")
+        if not isinstance(self.item_features, dict):
+            raise ChoiceError("`item_features` must map each feature to a pattern, such as {cost: 'cost_{item}'}.")
+
+    @property
+    def roles(self) -> Roles:
+        return self.roles_with(
+            situation=self.situation or "situation",
+            item="item",
+            chosen=self.choice,
+            item_features=list(self.item_features),
+            available=self.available,
+            taken=self.taken,
+        )
+
+    def rows(self) -> Rows:
+        return self._lengthen(self.path, self.roles, {})
+
+    def to_remember(self) -> dict[str, Any]:
+        """Which items had which columns: one that is absent at prediction is then an error, not a missing value."""
+        return {"parts": self._parts}
+
+    def input_rows(
+        self, source: Source, taken: str | None = None, extra: Sequence[str] = (), weight: str | bool = False
+    ) -> Rows:
+        return self._lengthen(source, self.input_roles(source, taken, extra, weight), self.remembered.get("parts", {}))
+
+    def _patterns(self, roles: Roles) -> dict[str, Any]:
+        """What gives each long column that differs between items."""
+        labels = [roles.chosen] if SLOT in (roles.chosen or "") else []
+        own = [*labels, roles.available, roles.taken, *roles.extra]
+        patterns = {name: name for name in filter(None, own)} | self.item_features
+        made = [*patterns, roles.item, *([] if self.situation else [roles.situation])]
+        taken_names = [*roles.of_situations, self.situation, None if labels else roles.chosen]
+        if clash := [name for name in made if made.count(name) > 1 or name in taken_names]:
+            raise ChoiceError(f"The name {clash[0]!r} would stand for two columns. Rename the feature or the column.")
+        return patterns
+
+    def _expand(self, name: str, pattern: Any) -> Parts:
+        if isinstance(pattern, dict):
+            if unknown := [item for item in map(str, pattern) if item not in self.names]:
+                raise ChoiceError(f"The feature {name!r} names the item {unknown[0]!r}, which is not in `items`.")
+            return {str(item): part for item, part in pattern.items()}
+        if SLOT not in pattern:
+            raise ChoiceError(f"{pattern!r} must be a pattern of columns, with {SLOT} in place of the item's name.")
+        return {item: pattern.replace(SLOT, item) for item in self.names}
+
+    def _lengthen(self, source: Source, roles: Roles, known: dict[str, Parts]) -> Rows:
+        name, patterns = name_of(source), self._patterns(roles)
+        parts = {column: known.get(column) or self._expand(column, pattern) for column, pattern in patterns.items()}
+        may_lack = [
+            c for c in (*self.item_features, self.available) if isinstance(patterns.get(c), str) and c not in known
+        ]
+        coded = [roles.chosen] if roles.chosen and roles.chosen not in parts else []
+        filtered = self.filtered if roles.chosen else []
+
+        def columns_of(names: Sequence[str]) -> list[str]:
+            return [part for n in names for part in parts.get(n, {n: n}).values() if isinstance(part, str)]
+
+        required = [*filter(None, [self.situation]), *roles.of_situations, *coded, *filtered]
+        required += columns_of([column for column in parts if column not in may_lack])
+        numbers = columns_of([column for column in roles.numbers if column not in coded])
+        frame = self.read(source, required, numbers, optional=columns_of(may_lack))
+        present, notes = frame.collect_schema().names(), []
+        if empty := [column for column in may_lack if not set(parts[column].values()) & set(present)]:
+            self.read(source, [columns_of([column])[0] for column in empty], [])  # raises, with the nearest names
+        for column in may_lack:
+            if lacking := [part for part in parts[column].values() if part not in present]:
+                outcome = "always available" if column == self.available else f"without {column}"
+                notes.append(f"There is no column {', '.join(map(repr, lacking))}: such an item is {outcome}.")
+            parts[column] = {item: part for item, part in parts[column].items() if part in present}
+        if roles.chosen:
+            self._parts = parts
+
+        frame = collect(frame, name).lazy()
+        if not self.situation:
+            frame = frame.with_columns(pl.int_range(1, pl.len() + 1).alias(roles.situation))
+        frame, trimmed = self.trim(frame, name, filtered)
+        kinds = frame.collect_schema()
+        lists = [self._by_item(kinds, parts[c], 1 if c == self.available else None).alias(c) for c in parts]
+        lists.append(pl.lit(self.names, pl.List(pl.String)).alias(roles.item))
+        long = frame.select(*dict.fromkeys([roles.situation, *roles.of_situations, *coded]), *lists)
+        long = long.explode(*parts, roles.item)
+        if coded:
+            picked = cells.comparable(pl.col(self.choice)).replace_strict(self.codes, default=None)
+            long = long.with_columns(picked.eq_missing(pl.col(roles.item)).alias(self.choice))
+        return Rows(name, long, roles, [*trimmed, *notes], self._problems(frame, roles, bool(coded)))
+
+    def _by_item(self, kinds: pl.Schema, parts: Parts, absent: int | None) -> pl.Expr:
+        values = [parts.get(item, absent) for item in self.names]
+        typed = [kinds[value] for value in values if isinstance(value, str)]
+        kind = pl.Float64 if all(kind.is_float() or kind.is_integer() for kind in typed) else pl.String
+        return pl.concat_list(
+            (pl.col(value) if isinstance(value, str) else pl.lit(value)).cast(kind) for value in values
+        )
+
+    def _problems(self, wide: pl.LazyFrame, roles: Roles, coded: bool) -> dict[str, str]:
+        found = {}
+        if self.situation:
+            ids = wide.select(self.situation).collect().to_series()
+            if len(again := ids.filter(ids.is_duplicated()).unique(maintain_order=True)):
+                advice = "`situation` takes an id of the row. A person's id belongs under `group`."
+                found[roles.item] = problem(self.situation, "repeats", again, advice)
+        if coded:
+            nothing = cells.MISSING_WORDS if self.no_purchase or self.task == "multi" else []
+            known = cells.comparable(pl.col(self.choice)).is_in([*self.codes, *nothing])
+            if len(wrong := wide.filter(~known).collect()):
+                advice = (
+                    f"That is no code in `items`. Add it there (as `{NO_PURCHASE_NAME}` if nothing was chosen), "
+                    f"or leave those rows out with `exclude: {{{self.choice}: [...]}}`."
+                )
+                found[self.choice] = problem(self.choice, holding(wrong[self.choice]), wrong[roles.situation], advice)
+        return found
