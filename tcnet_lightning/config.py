@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from itertools import pairwise
@@ -81,7 +82,6 @@ class RunConfig(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         catalogue.import_classes()
-        parser.set_defaults({"model": {"class_path": "tcnet_lightning.TCNet"}})
         parser.add_argument("--run_dir", type=str | None, help="The run's folder. By default, a new one under runs/.")
         parser.add_class_arguments(Wandb, "wandb")
         helps = {param.arg_name: param.description for param in parse(Recipe.__doc__ or "").params}
@@ -94,7 +94,9 @@ class RunConfig(LightningCLI):
         if not self.args:
             parser.print_usage(sys.stderr)
         try:
-            self.config = parser.parse_args(self.args)
+            with warnings.catch_warnings(action="ignore"):  # about the settings that a change of class drops
+                # As a default, TCNet would hand its own width on to whichever model replaced it.
+                self.config = parser.parse_args(["--model=TCNet", *self.args])
         except ArgumentError as error:
             raise ChoiceError(f"The config cannot be used: {error}") from error
 
