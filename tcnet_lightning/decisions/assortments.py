@@ -17,14 +17,15 @@ from tcnet_lightning.decisions.offers import (
     Money,
     check_columns,
     demand,
+    derived_notes,
     plural,
     population,
     range_notes,
     read_offers,
     rows_with,
     situations,
+    wrong_sign,
 )
-from tcnet_lightning.decisions.scenarios import wrong_sign
 from tcnet_lightning.decisions.search import Objective, Space, blocks, enumerate_plans, local_search
 from tcnet_lightning.errors import ChoiceError
 
@@ -88,6 +89,8 @@ def optimize(
         raise ChoiceError(f"{table.name} has no available item.")
     if min_price is not None or max_price is not None:
         grid = Grid.between(min_price, max_price, price_steps, revenue, trained.schema)
+        if stale := " ".join(derived_notes(trained, table, [revenue])):
+            raise ChoiceError(f"{stale} So prices cannot be picked with this model.")
     ids = [table.roles.item] if shared else [table.roles.situation, table.roles.item]
     price = [f"{revenue}_factor" if shared and grid.relative else revenue] if grid else []
     check_columns([*ids, *price, "probability", f"expected_{money.word}", "method"])
@@ -193,6 +196,8 @@ def _notes(market: Market, levels: np.ndarray, exact: np.ndarray) -> Iterator[st
     else:
         where = f" in {plural(np.count_nonzero(~exact), 'situation')} of {len(table):,}" * bool(exact.any())
         yield f"Local search{where}: there are too many plans to try them all, so a better one may exist."
+    if count := np.count_nonzero(table.count(kept) == 0):
+        yield f"Nothing is on offer in {plural(count, 'situation')} of {len(table):,}."
     yield from range_notes((_priced(table, grid, levels) if grid else table).keep_rows(kept), market.trained.schema)
     if grid:
         steps = len(grid.points)
@@ -207,6 +212,6 @@ def _notes(market: Market, levels: np.ndarray, exact: np.ndarray) -> Iterator[st
 def _show(market: Market, money: Money, kept: int, best: float) -> None:
     table = market.table
     now = demand(market.trained, table)[0] @ market.earned / table.weight.sum()
-    rows = [("Everything in the table", table.sizes.mean(), now), ("Optimised", kept / len(table), best)]
+    rows = [("As in the table", table.sizes.mean(), now), ("Optimised", kept / len(table), best)]
     title = f"The model's expected {money.word} of a situation, over {population(table)}"
     console.show_table(title, ["", "items on offer", money.word], rows)

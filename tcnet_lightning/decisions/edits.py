@@ -14,11 +14,10 @@ from tcnet_lightning.data_modules import cells
 from tcnet_lightning.data_modules.cells import Labels
 from tcnet_lightning.data_modules.checks import LARGEST_SET, check
 from tcnet_lightning.data_modules.rows import Roles, Rows
-from tcnet_lightning.data_modules.sources import Source, name_of, scan
+from tcnet_lightning.data_modules.sources import Form, Source, name_of, scan
 from tcnet_lightning.data_modules.table import Feature, Table, offsets_of
 from tcnet_lightning.decisions.offers import as_list, rows_with
 from tcnet_lightning.errors import ChoiceError, nearest
-from tcnet_lightning.schema import Schema
 
 
 def open_items(trained: Trained, table: Table, rows: Rows, items: Any) -> Table:
@@ -34,10 +33,13 @@ def open_items(trained: Trained, table: Table, rows: Rows, items: Any) -> Table:
     return full.keep_rows(~closed | full.item.among(*as_list(items)))
 
 
-def read_items(source: Source, table: Table, schema: Schema) -> Table:
+def read_items(trained: Trained, source: Source, table: Table) -> Table:
     """A table of one row for each item, with the item columns of `table`, as one situation."""
+    schema = replace(trained.schema, customer_codes=())
     roles = Roles(table.roles.situation, table.roles.item, item_features=list(table.item_features))
-    frame = scan(source, roles.columns[1:]).with_columns(pl.lit("(new items)").alias(roles.situation))
+    amounts = [name for name, values in table.item_features.items() if not isinstance(values, Labels)]
+    frame = scan(source, roles.columns[1:], Form(decimal=getattr(trained.data, "decimal", None)), numbers=amounts)
+    frame = frame.with_columns(pl.lit("(new items)").alias(roles.situation))
     return check(Rows(name_of(source), frame, roles), schema.task, schema.no_purchase, schema)
 
 

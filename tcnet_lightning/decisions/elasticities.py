@@ -18,14 +18,15 @@ from tcnet_lightning.decisions.offers import (
     by_item,
     check_columns,
     demand,
+    derived_notes,
     item_names,
     numbers,
     population,
     range_notes,
     read_offers,
     rows_with,
+    wrong_sign,
 )
-from tcnet_lightning.decisions.scenarios import wrong_sign
 from tcnet_lightning.errors import ChoiceError, nearest, some
 from tcnet_lightning.schema import Number, Schema
 
@@ -82,7 +83,7 @@ def elasticity(
         moved = bar.track(columns, description="Elasticities")
         slopes = [_slope(trained, table, feature, [name] if of_item else [], step)[rows] for name in moved]
     matrix = np.array(slopes).T / np.where(base[rows] > 0, base[rows], np.nan)[:, None]
-    for text in (*range_notes(table, trained.schema), *_notes(number, table, labels, matrix)):
+    for text in _notes(trained, number, table, labels, matrix):
         console.note(text)
 
     def leading(count: int) -> tuple[str, list[str], list[str], np.ndarray]:
@@ -138,7 +139,9 @@ def _slope(trained: Trained, table: Table, feature: str, items: Sequence[str], s
     return (by_item(up, *demand(trained, up)) - by_item(down, *demand(trained, down))) / (2 * step)
 
 
-def _notes(number: Number, table: Table, labels: pl.Series, matrix: np.ndarray) -> Iterator[str]:
+def _notes(trained: Trained, number: Number, table: Table, labels: pl.Series, matrix: np.ndarray) -> Iterator[str]:
+    yield from range_notes(table, trained.schema)
+    yield from derived_notes(trained, table, [number.name])
     if len(number.knots) <= FEW_VALUES:
         yield (
             f"In training, {number.name} took few values, so a small step rests on how the model fills the gaps. "

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from tcnet_lightning.checkpoint import Trained
-from tcnet_lightning.data_modules.cells import Labels
+from tcnet_lightning.data_modules import formulas
 from tcnet_lightning.data_modules.encoding import encode, slots
 from tcnet_lightning.data_modules.sources import Source
 from tcnet_lightning.data_modules.table import Table
@@ -102,13 +102,9 @@ def as_list(given: Any) -> list[str]:
     return list(dict.fromkeys(map(str, [given] if np.isscalar(given) else given)))
 
 
-def offered(item: Labels) -> pl.Series:
-    return item.names.gather(np.unique(item.codes))
-
-
 def rows_with(table: Table, given: Any, argument: str) -> np.ndarray:
     """[R] marks the rows of the given items, each of which must be on offer somewhere."""
-    names, known = as_list(given), set(offered(table.item))
+    names, known = as_list(given), set(table.item.names.gather(np.unique(table.item.codes)))
     if absent := [name for name in names if name not in known]:
         raise ChoiceError(
             f"`{argument}` names {some([repr(name) for name in absent])}, which no situation of {table.name} offers "
@@ -152,6 +148,22 @@ def range_notes(table: Table, schema: Schema) -> Iterator[str]:
             f"{opening} sets hold {sizes.min():,} to {sizes.max():,} items, and in training {low:,} to {high:,} "
             f"({plural(count, 'set')} outside)."
         )
+
+
+def derived_notes(trained: Trained, table: Table, changed: Sequence[str]) -> Iterator[str]:
+    """Columns are derived as a table is read, so they do not follow a later change."""
+    used = table.item_features | table.customer_features
+    for name, formula in getattr(trained.data, "derive", {}).items():
+        sources = [column for column in formulas.parse(name, formula).meta.root_names() if column in changed]
+        if sources and name in used and name not in changed:
+            yield f"{name} is derived from {sources[0]}, and does not follow its change."
+
+
+def wrong_sign(feature: str, items: str) -> str:
+    return (
+        f"A rise in {feature} raises the demand for {items}. If it is a price or another cost, take care: it may "
+        "stand in for quality or demand that the table does not record, and is then no guide to pricing."
+    )
 
 
 def check_columns(names: Sequence[str]) -> None:

@@ -32,11 +32,11 @@ def draw_changes(path: str, title: str, frame: pl.DataFrame) -> None:
         shares.legend()
         bars = changes.barh(at, change, 0.7, color=np.where(change < 0, ORANGE, BLUE))
         parts = ["" if part is None else f" ({part:.0%})" for part in frame["diversion"]]
-        changes.bar_label(bars, [f"{value:+.2f}{part}" for value, part in zip(change, parts, strict=True)], padding=3)
+        changes.bar_label(bars, [f"{value:+z.2f}{part}" for value, part in zip(change, parts, strict=True)], padding=3)
         changes.axvline(0, color="black", linewidth=0.6)
         changes.set_xlabel("change in points (part of the lost demand)")
         changes.use_sticky_edges = False
-        changes.margins(x=0.3)
+        changes.margins(x=0.35)
 
 
 def draw_matrix(

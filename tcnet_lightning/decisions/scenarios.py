@@ -19,12 +19,15 @@ from tcnet_lightning.decisions.offers import (
     by_item,
     check_columns,
     demand,
+    derived_notes,
     item_names,
+    numbers,
     plural,
     population,
     range_notes,
     read_offers,
     rows_with,
+    wrong_sign,
 )
 from tcnet_lightning.errors import ChoiceError
 
@@ -77,7 +80,7 @@ def whatif(
         rows = trained.data.input_rows(input, taken, extra=money.columns, weight=weight or True)
         after = open_items(trained, before, rows, add)
     if new_items is not None:
-        after = add_items(after, read_items(new_items, after, trained.schema))
+        after = add_items(after, read_items(trained, new_items, after))
     # An item that a customer has taken already stays in the basket.
     after = after.keep_rows(~rows_with(after, remove, "remove") | after.taken)
     changes = [Change.parse(text, after, only) for text in change]
@@ -91,7 +94,7 @@ def whatif(
         console.note(text)
     title = f"{SHARES[trained.schema.task]} over {population(before)}"
     moved = frame.sort(pl.col("change").abs(), descending=True, maintain_order=True).head(SHOWN)
-    moved = moved.sort("change", maintain_order=True)
+    moved = moved.sort(pl.col("change") >= 0, maintain_order=True)
     title += f": the {SHOWN} largest of {len(frame):,} changes" * (len(frame) > SHOWN)
     _show(title, moved, frame, money)
     if plot is not None:
@@ -132,29 +135,32 @@ def _notes(
         f"After the change: {t}" for t in (*missing_notes(after), *unseen_notes(after, schema)) if t not in said
     )
     yield from range_notes(after, schema)
+    changed = list(dict.fromkeys(edit.feature for edit in changes))
+    yield from derived_notes(trained, after, changed)
+    for name in changed:
+        if name in money.columns and name not in numbers(schema.item_numbers):
+            yield f"{name} is no feature of the model, so its change moves the {money.word} and no share."
     if not schema.no_purchase and (count := np.count_nonzero(after.count(~after.taken) == 0)):
         yield f"Nothing is left to choose in {plural(count, 'situation')}, so the shares lack their demand."
     if schema.copied_no_purchases:
         yield "The no-purchases were copied from purchases: their share is an assumption, and so is its response."
     if getattr(trained.model.head, "sampled", False):
         yield "This model's chances are estimated from sampled baskets, so small changes may be noise."
-    if len(changes) == 1 and changes[0].feature == money.revenue and np.array_equal(before.row, after.row):
-        rise = np.asarray(after.item_features[money.revenue]) - np.asarray(before.item_features[money.revenue])
+    if len(changes) == 1 and changed == [money.revenue] and np.array_equal(before.row, after.row):
+        rise = np.subtract(*(np.asarray(table.item_features[changed[0]]) for table in (after, before)))
         items = before.item[changes[0].rows(before)].text().unique().implode()
         gain = frame.filter(pl.nth(0).is_in(items))["change"].sum()
         if abs(gain) > 1e-6 and (rise * gain >= 0).all():
-            yield wrong_sign(money.revenue, "the changed items")
-
-
-def wrong_sign(feature: str, items: str) -> str:
-    return (
-        f"A rise in {feature} raises the demand for {items}. For a price or another cost that is a warning: it may "
-        "stand in for quality or demand that the table does not record, and is then no guide to pricing."
-    )
+            yield wrong_sign(changed[0], "the changed items")
 
 
 def _show(title: str, moved: pl.DataFrame, frame: pl.DataFrame, money: Money) -> None:
-    console.show_table(title, [name.replace("share_", "").replace("_", "\n") for name in moved.columns], moved.rows())
+    def percent(value: float | None, form: str) -> str:
+        return "" if value is None else format(100 * value, form)
+
+    header = [moved.columns[0], "before\n(%)", "after\n(%)", "change\n(points)", "diversion\n(%)"]
+    rows = [[row[0], *map(percent, row[1:5], (".2f", ".2f", "+z.2f", ".1f")), *row[5:]] for row in moved.rows()]
+    console.show_table(title, header + [name.replace("_", "\n") for name in moved.columns[5:]], rows)
     if money.revenue:
         old, new = (frame[f"{money.word}_{when}"].sum() for when in ("before", "after"))
         relative = f" ({(new - old) / abs(old):+.1%})" if old else ""
