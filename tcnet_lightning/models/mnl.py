@@ -82,8 +82,14 @@ class MNL(ChoiceModel):
         if len(table) > SHOWN_TERMS:
             title += f" (the first {SHOWN_TERMS} of {len(table):,}; `explain` has all)"
         if len(table):
-            console.show_table(title, list(table), table.head(SHOWN_TERMS).itertuples(index=False))
+            rows = [[term, *(f"{value:.4g}" for value in values)] for term, *values in table.values[:SHOWN_TERMS]]
+            console.show_table(title, list(table), rows)
         console.out.print(f"Log-likelihood of the training rows: {found.log_likelihood:.3f}")
+        if found.ridge:
+            console.note(
+                f"A ridge chosen on validation shrinks these terms and their errors: {', '.join(found.ridge)}. "
+                "For hypothesis tests, fit on training rows alone."
+            )
         for text in found.notes:
             console.note(text)
 

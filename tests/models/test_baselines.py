@@ -36,16 +36,17 @@ def table(frame, features):
         ("AssortNet", [], 4),
         ("AssortNet", ["x", "y"], 2),
         ("SDANet", ["x", "y"], 2),
-        ("FATENet", ["x", "y"], 2),
+        ("FATENet", ["x", "y"], 1.6),
         ("MixedMNL", ["x", "y"], 8),
         ("DLCL", ["x", "y"], 5),
     ],
 )
 def test_each_recovers_data_simulated_from_itself_where_a_logit_cannot(name, features, sharpness):
-    frame, settings = offers(features), {"hidden_dim": 8} if name in ("SDANet", "FATENet") else {}
+    frame = offers(features)
+    narrow = {"hidden_dim": 8} if name in ("SDANet", "FATENet") else {}
     (data := table(frame, features)).prepare()
     torch.manual_seed(1)
-    (truth := getattr(tc, name)(**settings)).attach(data.schema)
+    (truth := getattr(tc, name)(**narrow)).attach(data.schema)
     for parameter in truth.parameters():
         parameter.data *= sharpness
     batch = data.batches("train").slicer.batch(torch.arange(len(data.store)), 4)
@@ -56,7 +57,8 @@ def test_each_recovers_data_simulated_from_itself_where_a_logit_cannot(name, fea
     def divergence(probabilities):
         return float(torch.xlogy(true, true / probabilities.detach())[batch.offered].sum() / len(batch))
 
-    fitted = tc.load(tc.fit(table(frame, features), getattr(tc, name)(**settings), trainer={"max_epochs": 40})).model
+    model = tc.SDANet(**narrow) if name == "SDANet" else name  # the slowest of them at its full width
+    fitted = tc.load(tc.fit(table(frame, features), model, trainer={"max_epochs": 40})).model
     solve(logit := MNLNetwork(data.schema), [batch])
     of_logit = divergence(logit(batch).masked_fill(~batch.offered, -torch.inf).softmax(1))
     print("DIV", name, divergence(fitted.probabilities(batch)), of_logit)
