@@ -51,13 +51,13 @@ def _run(name: str, args: list[str]) -> None:
     parser = ArgumentParser(prog=f"tcnet {name}", description=catalogue.COMMANDS[name].summary)
     positional = [key for key, parameter in parameters.items() if parameter.kind is Parameter.POSITIONAL_ONLY]
     for key, parameter in parameters.items():
-        options = _value_options(parameter.annotation) | {"help": (helps.get(key) or "").replace("%", "%%")}
+        options = _value_options(parameter.annotation) | {"help": helps.get(key)}
         if key in positional:
             parser.add_argument(key, **options)
         elif parameter.default is Parameter.empty or (name, key) == ("predict", "output"):
             parser.add_argument(f"--{key}", **options, required=True)
         else:
-            parser.add_argument(f"--{key}", **options)
+            parser.add_argument(f"--{key}", **options, default=None if parameter.default == () else parameter.default)
     given = {key: value for key, value in vars(parser.parse_args(args)).items() if value is not None}
     function(*[given.pop(key) for key in positional], **given)
 
