@@ -1,11 +1,10 @@
 """Decisions on simulated hotel searches, judged by the simulator's true probabilities; and the speed of the search.
 
-python -m benchmarks.assortment [--searches 20000] [--cases 200] [--folder runs/assortment] [--images docs/images]
+python -m benchmarks.assortment [--searches 20000] [--cases 200] [--images docs/images]
 """
 
 import argparse
 import io
-import time
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
 from itertools import combinations
@@ -16,7 +15,7 @@ import numpy as np
 import polars as pl
 
 import tcnet_lightning as tc
-from tcnet_lightning import console
+from benchmarks.common import scratch, seconds, show
 from tcnet_lightning.data_modules.simulator import HOTEL_COLUMNS, true_probabilities
 
 STEP = 0.05
@@ -67,11 +66,11 @@ def compare_assortments(models: dict[str, Any], cases: int, smallest: int, large
     for name, result in results.items():
         revenue = result["revenue"].to_numpy()
         error = (revenue - results["True optimum"]["revenue"].to_numpy()).std(ddof=1) / cases**0.5 / best
-        share = f"{revenue.mean() / best:.1%} ± {error:.1%}"
+        share = f"{revenue.mean() / best:.1%}" + f" ± {error:.1%}" * bool(error)
         own = f"{promised[name]:.1f}" if name in promised else ""
         rows.append([name, f"{result['size'].mean():.1f}", f"{revenue.mean():.1f}", share, own])
     title = f"{smallest} to {largest} of 12 hotels, in each of {cases} new simulated searches"
-    console.show_table(title, ["", "hotels", "true revenue", "of the optimum", "model's forecast"], rows)
+    show(title, ["", "hotels", "true revenue", "of the optimum", "model's forecast"], rows)
 
 
 def compare_elasticities(models: dict[str, Any], cases: int) -> None:
@@ -83,7 +82,7 @@ def compare_elasticities(models: dict[str, Any], cases: int) -> None:
         own = np.array([matrix.filter(hotel=hotel)[hotel].item() for hotel in hotels])
         rows.append([name, f"{own.mean():.2f}", f"{np.abs(own - truth).mean():.2f}"])
     title = f"Own price elasticities of {len(hotels)} hotels, over {10 * cases:,} new simulated searches"
-    console.show_table(title, ["", "mean", "mean absolute error"], [*rows, ["Truth", f"{truth.mean():.2f}", ""]])
+    show(title, ["", "mean", "mean absolute error"], [*rows, ["Truth", f"{truth.mean():.2f}", ""]])
 
 
 def compare_searches(models: dict[str, Any], cases: int) -> None:
@@ -97,7 +96,7 @@ def compare_searches(models: dict[str, Any], cases: int) -> None:
         gap = 1 - revenues(model, 0) / revenues(model, 10**5)
         rows.append([name, int((gap < 1e-5).sum()), f"{gap.max():z.2%}"])
     title = f"Local search beside enumeration: up to 5 of 20 hotels, in {cases} new simulated searches"
-    console.show_table(title, ["", "as good", "worst gap"], rows)
+    show(title, ["", "as good", "worst gap"], rows)
 
 
 def time_searches(models: dict[str, Any]) -> None:
@@ -110,13 +109,11 @@ def time_searches(models: dict[str, Any]) -> None:
         "up to 20 of 60 hotels for 500 searches": (many, {"max_size": 20, "shared": True}),
     }
 
-    def seconds(model: Any, table: pl.DataFrame, settings: dict[str, Any]) -> str:
-        start = time.perf_counter()
-        quietly(tc.optimize, model, table, "price", **settings)
-        return f"{time.perf_counter() - start:.1f}"
+    def timed(model: Any, table: pl.DataFrame, settings: dict[str, Any]) -> str:
+        return f"{seconds(lambda: quietly(tc.optimize, model, table, 'price', **settings)):.1f}"
 
-    rows = [[job, *(seconds(model, *work) for model in models.values())] for job, work in jobs.items()]
-    console.show_table("Seconds for `optimize`, with the model loaded", ["", *models], rows)
+    rows = ([job, *(timed(model, *work) for model in models.values())] for job, work in jobs.items())
+    show("Seconds for `optimize`, with the model loaded", ["", *models], rows)
 
 
 def draw(model: Any, folder: Path) -> None:
@@ -130,13 +127,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--searches", type=int, default=20_000, help="simulated searches to train on")
     parser.add_argument("--cases", type=int, default=200, help="new searches to choose assortments for")
-    parser.add_argument("--folder", type=Path, default=Path("runs/assortment"), help="finished runs there are reused")
     parser.add_argument("--images", type=Path, help="a folder for the tutorial's figures")
     args = parser.parse_args()
 
     frame, models = tc.simulate_hotels(args.searches), {}
-    for name in ("MNL", "TCNet"):
-        models[name] = tc.load(tc.fit(tc.LongTable(frame, **HOTEL_COLUMNS), name, run_dir=args.folder / name.lower()))
+    with scratch() as folder:
+        for name in ("MNL", "TCNet"):
+            run = quietly(tc.fit, tc.LongTable(frame, **HOTEL_COLUMNS), name, run_dir=Path(folder, name))
+            models[name] = tc.load(run)
     for smallest in (3, 1):  # the training searches hold at least 3 hotels
         compare_assortments(models, args.cases, smallest)
     compare_elasticities(models, args.cases)

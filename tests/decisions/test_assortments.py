@@ -6,6 +6,7 @@ import polars as pl
 import pytest
 
 import tcnet_lightning as tc
+from benchmarks.assortment import true_optimum, true_revenue
 from tcnet_lightning.decisions import market
 from tests.decisions.references import revenues, searches, subsets, with_probabilities
 
@@ -130,3 +131,11 @@ def test_bad_requests_are_refused_and_write_nothing(mnl, tcnet, flags, message):
     outcome = tcnet("optimize", "--ckpt_path", mnl, "--input", "t.csv", "--output", "o.csv", *flags.split(), fails=True)
     assert message in outcome.err
     assert not Path("o.csv").exists()
+
+
+def test_true_revenue_lies_between_offering_everything_and_the_true_optimum(net):
+    frame = searches(20, 8, 8)
+    kept = frame.join(tc.optimize(net, frame, "price", 4), ["search", "hotel"], "semi")
+    everything, ours, best = (true_revenue(rows)["revenue"] for rows in (frame, kept, true_optimum(frame, 1, 4)))
+    assert ours.mean() > 1.1 * everything.mean()
+    assert (ours <= best + 1e-9).all()
