@@ -15,6 +15,7 @@ Flat: TypeAlias = dict[str, Any]
 """Such as {"model.class_path": "TCNet", "model.hidden_dim": 64, "trainer.max_epochs": 3}."""
 
 CLASS_SECTIONS = ("model", "data")
+SECTIONS = (*CLASS_SECTIONS, "trainer", "training", "wandb")
 
 
 def is_file_name(text: object) -> bool:
@@ -59,7 +60,9 @@ def flatten(config: dict[str, Any], prefix: str = "") -> Flat:
             flat |= flatten(value, f"{key}.")
         elif isinstance(value, dict) and key.startswith("grid.") and key.count(".") == 1:
             flat |= {f"grid.{inner}": values for inner, values in flatten({name: value}).items()}
-        else:
+        elif key in SECTIONS and is_file_name(value):
+            flat |= flatten({key: read_yaml(find_file(value))})
+        elif key not in SECTIONS or value is not None:
             flat[f"{key}.class_path" if key in CLASS_SECTIONS else key] = value
     return flat
 
@@ -68,6 +71,8 @@ def nest(flat: Flat) -> dict[str, Any]:
     config: dict[str, Any] = {}
     for key, value in flat.items():
         section, _, name = key.partition(".")
+        if name and section in flat:
+            raise ChoiceError(f"`{section}` must hold `key: value` settings, not {flat[section]!r}.")
         if not name:
             config[key] = value
         elif section in CLASS_SECTIONS and name != "class_path":

@@ -26,7 +26,7 @@ def plan(path: Path, sweep_dir: str | None = None, data_dir: str | None = None, 
         raise ChoiceError(f"{path}: a sweep has no key {key!r}. Its keys are {', '.join(KEYS)}.")
     datasets, models = (_entries(path, spec, key) for key in ("data", "models"))
     shared = read_layers(spec.get("shared"), path.parent)
-    grid = _grid(path, flatten(spec.get("grid") or {}))
+    grid = _grid(path, _merge(read_layers(spec.get("grid"), path.parent)))
     seeds = _distinct(spec.get("seeds", 0))
     if not seeds or not all(type(seed) is int and 0 <= seed < 2**32 for seed in seeds):
         raise ChoiceError(f"{path}: `seeds` must be a list of whole numbers, such as [0, 1, 2].")
@@ -76,16 +76,17 @@ def _entries(path: Path, spec: dict[str, Any], key: str) -> dict[str, list[Flat]
     section, entries = key.removesuffix("s"), spec.get(key)
     if not entries:
         raise ChoiceError(f"{path} lists no `{key}`.")
-    if not isinstance(entries, dict):
+    if isinstance(entries, dict) and "class_path" in entries:
+        entries = {entries["class_path"]: entries}
+    elif not isinstance(entries, dict):
         listed = entries if isinstance(entries, list) else [entries]
         entries = {Path(text).stem if is_file_name(text) else text: text for text in listed if isinstance(text, str)}
         if len(entries) < len(listed):
             raise ChoiceError(f"{path}: each of `{key}` needs a name of its own. Write them as `name: entry`.")
     named = {}
     for name, entry in entries.items():
-        if "class_path" in (entry if isinstance(entry, dict) else ()) or (
-            type(entry) is str and not is_file_name(entry)
-        ):
+        names_a_class = isinstance(entry, str) and not is_file_name(entry)
+        if names_a_class or (isinstance(entry, dict) and entry.keys() & {"class_path", "init_args"}):
             entry = {section: entry}
         named[str(name)] = read_layers(entry, path.parent)
     return named
@@ -133,7 +134,7 @@ def _for_model(cls: type, layer: Flat) -> Flat:
 def _trial(folder: Path, data: str, model: str, point: Flat, seed: int, config: Flat) -> Trial:
     # The name ends in a hash of the whole config, so that no edit of the sweep can take up another config's run.
     identity = sorted((key, value) for key, value in config.items() if not key.startswith(FREE))
-    digest = xxhash.xxh3_64_hexdigest(yaml.safe_dump(identity, sort_keys=False).encode())[:10]
+    digest = xxhash.xxh3_64_hexdigest(yaml.safe_dump([data, model, identity], sort_keys=False).encode())[:10]
     settings = "".join(f"{key.rpartition('.')[2]}={value}," for key, value in point.items())[:100]
     parts = [re.sub(r"[^\w=,.-]|^[.-]", "_", part) for part in (data[:60], model[:60], f"{settings}seed={seed}")]
     name = f"{parts[0]}/{parts[1]}/{parts[2]}-{digest}"

@@ -44,7 +44,7 @@ def report(
     markdown = [f"# {_escaped(sweep.path.absolute().name)}"]
     for data, group in groupby(entries, lambda entry: entry.data):
         title, (header, *rows) = _table(data, list(group), baseline)
-        console.show_table(title, header, rows)
+        _show(title, header, rows)
         lines = [f"| {' | '.join(map(_escaped, row))} |" for row in (header, *rows)]
         markdown += [f"## {_escaped(title)}", "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])]
     console.out.print("\n".join(notes), soft_wrap=True)
@@ -80,6 +80,16 @@ def _table(data: str, entries: list[Entry], baseline: str) -> tuple[str, list[li
     filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
     title = f"{data}: {SCORE_NAMES[entries[0].score]}" if entries[0].score else data
     return title, [list(row) for row in zip(*filled, strict=True)]
+
+
+def _show(title: str, header: list[str], rows: list[list[str]]) -> None:
+    """The scores fill a terminal of 80 columns, so the rest goes below them."""
+    shown = header.index("val") + 1 if "val" in header else 1
+    console.show_table(title, header[:shown], [row[:shown] for row in rows])
+    for row in rows:
+        rest = [f"{name} {text}" for name, text in zip(header[shown:], row[shown:], strict=True) if text]
+        console.out.print(f"  {row[0]}: {'; '.join(rest).replace('; settings ', '; ')}", soft_wrap=True)
+    console.out.print()
 
 
 def _escaped(text: str) -> str:

@@ -8,6 +8,8 @@ from typing import Any, Literal
 from filelock import FileLock
 
 from tcnet_lightning import console
+from tcnet_lightning.checkpoint import load
+from tcnet_lightning.data_modules import sources
 from tcnet_lightning.environment import quiet_libraries
 from tcnet_lightning.errors import ChoiceError, nearest
 from tcnet_lightning.sweeps.layers import find_file
@@ -74,6 +76,7 @@ def sweep(
         with quiet_libraries():
             check(todo)
         if not dry_run:
+            _require_unchanged_data(whole, [trial for trial in wanted if states[trial.name].word == "finished"])
             whole.save()
         if slurm and todo:
             shape = {"nodes": nodes or _most(todo, "num_nodes"), "ntasks-per-node": gpus or _most(todo, "devices")}
@@ -104,6 +107,20 @@ def _select(trials: list[Trial], only: Sequence[str]) -> list[Trial]:
         )
     datasets, models = datasets.intersection(only) or datasets, models.intersection(only) or models
     return [trial for trial in trials if trial.data in datasets and trial.model in models]
+
+
+def _require_unchanged_data(whole: Sweep, finished: list[Trial]) -> None:
+    for name, trial in {trial.data: trial for trial in finished}.items():
+        try:
+            trained = load(whole.folder(trial).path)
+            digest = sources.digest(trained.data.files())
+        except ChoiceError:  # results outlive their files, and a new run would say what is missing
+            continue
+        if digest != trained.digest:
+            raise ChoiceError(
+                f"The files of {name} have changed since its runs were trained. Put them back, give another "
+                f"--sweep_dir, or delete {whole.folder(trial).path.parents[1]}."
+            )
 
 
 def _most(trials: list[Trial], setting: str) -> int:

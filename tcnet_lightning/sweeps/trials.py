@@ -3,8 +3,9 @@
 import json
 import re
 from dataclasses import asdict, dataclass, field
+from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import yaml
 
@@ -17,6 +18,7 @@ from tcnet_lightning.sweeps.layers import Flat, nest
 
 MANIFEST, REQUEST, LOG = "sweep.json", "request.yaml", "log.txt"
 ATTEMPT = "=== Started"  # heads each attempt in a run's log
+LONG_TABLE = 20
 ERROR = re.compile(r"^[\w.]*(?:Error|Exception)\b:? *(.*)", re.MULTILINE)
 
 
@@ -79,17 +81,21 @@ class Sweep:
 
     def states(self) -> dict[str, State]:
         """By each run's name. The queue is read first, so that a run that ends meanwhile is not taken for failed."""
-        live = slurm.live_runs(self.path)
+        live = {} if all(self.folder(trial).finished for trial in self.trials) else slurm.live_runs(self.path)
         return {trial.name: state_of(self.folder(trial), live.get(trial.name)) for trial in self.trials}
 
     def show(self, states: dict[str, State]) -> None:
         """Print the state of each run, with a column for each seed."""
-        rows: dict[tuple[str, ...], list[Any]] = {}
-        for trial in self.trials:
-            rows.setdefault((trial.data, trial.model, trial.settings), []).append(states[trial.name].word)
         seeds = dict.fromkeys(f"seed {trial.seed}" for trial in self.trials)
-        header = ["data", "model", "settings", *seeds]
-        console.show_table(f"The runs in {self.path}", header, [[*names, *words] for names, words in rows.items()])
+        for data, trials in groupby(self.trials, lambda trial: trial.data):
+            rows: dict[str, list[str]] = {}
+            for trial in trials:
+                rows.setdefault(f"{trial.model} {trial.settings}", []).append(states[trial.name].word)
+            words = [word for row in rows.values() for word in row]
+            if len(rows) > LONG_TABLE and len(set(words)) == 1:
+                console.out.print(f"{data}: all {len(words):,} runs are {words[0]}.", soft_wrap=True)
+            else:
+                console.show_table(data, ["model", *seeds], [[name, *row] for name, row in rows.items()])
         for line in problems(states, ("failed",)):
             console.out.print(line, soft_wrap=True)
         console.out.print(tally(states))

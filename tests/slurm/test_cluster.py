@@ -10,6 +10,7 @@ import torch
 import yaml
 
 import tcnet_lightning as tc
+from tests import public_files
 from tests.tables import trips, write_config
 
 pytestmark = [
@@ -149,3 +150,11 @@ def test_a_plain_fit_works_inside_an_allocation_of_two_tasks():
     job = call("sbatch", "--parsable", "--ntasks=2", f"--wrap=python -m tcnet_lightning fit {' '.join(FIT)}")
     wait_for_end(job)
     assert "Rank 0 of 1" in logs()
+
+
+def test_the_expedia_script_trains_on_a_file_in_that_layout():
+    public_files.write("expedia", Path("the data"))
+    script = ROOT / "slurm" / "expedia.sbatch"
+    job = call("sbatch", "--parsable", "--gres=none", "--cpus-per-task=1", script, "the data", "--trainer.max_epochs=1")
+    wait_for_end(job)
+    assert Path("runs/expedia_book/metrics.json").exists()

@@ -1,0 +1,87 @@
+"""What a SLURM job does with signals, against a stand-in for `scontrol`. tests/slurm has the real one."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from lightning.pytorch.plugins.environments import LightningEnvironment
+
+from tcnet_lightning.cluster import SrunTasks, slurm_plugins
+from tcnet_lightning.errors import ChoiceError
+
+SIGNAL_AT_FIRST_SLOW_IMPORT = """
+import os, signal, sys
+from tcnet_lightning import cli, signals
+
+def hook(event, args):
+    if event == "import" and args[0] in ("numpy", "polars", "torch", "lightning"):
+        signals.listen(also_termination=True) if "SIGTERM" in sys.argv else None
+        for name in sys.argv[1:]:
+            signal.raise_signal(getattr(signal, name))
+        sys.stdin.read()
+        os._exit(0)
+
+sys.addaudithook(hook)
+cli.main(["fit"])
+"""
+
+
+def job(*signal_names, scontrol='echo "$@" > called', **variables):
+    Path("scontrol").write_text(f"#!/bin/sh\n{scontrol}\n")
+    Path("scontrol").chmod(0o755)
+    variables |= {"PATH": str(Path.cwd()), "SLURM_JOB_ID": "70", "TCNET_GRACE_SECONDS": "0.3"}
+    command = [sys.executable, "-c", SIGNAL_AT_FIRST_SLOW_IMPORT, *signal_names]
+    return subprocess.Popen(
+        command, env=os.environ | variables, stdin=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    )
+
+
+def test_a_warning_before_the_slow_imports_requeues_this_task_of_the_array():
+    with job("SIGUSR1", SLURM_ARRAY_JOB_ID="70", SLURM_ARRAY_TASK_ID="3") as process:
+        assert process.wait(120) == 143
+    assert Path("called").read_text() == "requeue 70_3\n"
+
+
+def test_a_job_that_is_cancelled_after_its_warning_is_not_requeued():
+    with job("SIGTERM", "SIGUSR1") as process:
+        assert process.wait(120) == 143
+    assert not Path("called").exists()
+
+
+def test_a_job_that_never_finishes_an_epoch_is_not_requeued_for_ever():
+    with job("SIGUSR1", SLURM_RESTART_COUNT="2") as process:
+        assert "Raise its --time" in process.stderr.readline()
+    assert process.returncode == 0 and not Path("called").exists()
+
+
+def test_a_refused_requeue_is_reported():
+    with job("SIGUSR1", scontrol="echo disabled >&2; exit 1") as process:
+        process.stderr.readline()
+        assert "would not requeue job 70: disabled" in process.stderr.readline()
+
+
+@pytest.mark.parametrize(
+    ("tasks", "devices", "nodes", "expected"),
+    [
+        (None, 1, 1, LightningEnvironment),  # a batch script without srun
+        ("1", 2, 1, LightningEnvironment),
+        ("2", [0, 1], 1, SrunTasks),
+        ("4(x3)", 4, 3, SrunTasks),
+        ("1", 1, 2, None),
+        ("2", 1, 1, None),
+        ("1(x2)", 2, 2, None),
+        ("3,1", 2, 2, None),
+    ],
+)
+def test_tasks_must_match_devices_and_nodes(monkeypatch, tasks, devices, nodes, expected):
+    monkeypatch.setenv("SLURM_JOB_ID", "70")
+    monkeypatch.setenv("SLURM_NTASKS", "12")
+    if tasks:
+        monkeypatch.setenv("SLURM_STEP_TASKS_PER_NODE", tasks)
+    if expected:
+        assert [type(plugin) for plugin in slurm_plugins(devices, nodes)] == [expected]
+    else:
+        with pytest.raises(ChoiceError, match="SLURM started"):
+            slurm_plugins(devices, nodes)
