@@ -18,13 +18,13 @@ from tcnet_lightning.run_folder import RunFolder
 ALL_THRESHOLDS = torch.linspace(-20, 20, 2**16 + 1, dtype=torch.float64).sigmoid()
 """Even in log-odds, so that neighbours differ by 0.06% however small they are."""
 
-INTERIM_SITUATIONS = 64
+INTERIM_SITUATIONS, INTERIM_SAMPLES = 32, 16
 CURVE_POINTS = 500
 
 
 class ThresholdTuning(Callback):
     """The threshold head is tuned within each validation pass. Sampling makes that too slow for the stop head,
-    which is tuned on a few validation situations after each epoch. The last and the best weights get them all.
+    which is tuned roughly, on a few situations, after each epoch. The last and the best weights are tuned in full.
 
     Args:
         thresholds: Those to choose from. Empty searches all.
@@ -41,7 +41,9 @@ class ThresholdTuning(Callback):
 
     def on_validation_end(self, trainer: Trainer, model: Any) -> None:
         if model.head.sampled:
+            samples, model.head.samples = model.head.samples, INTERIM_SAMPLES
             self._tune(trainer, model, INTERIM_SITUATIONS)
+            model.head.samples = samples
         else:
             model.head.threshold.fill_(model.latest["threshold"])
 

@@ -83,7 +83,8 @@ def _cropped(one: AttentionMap) -> AttentionMap:
 
 
 def _heat_map(axes: Any, title: str, one: AttentionMap, points: float) -> None:
-    highest, cropped = one.weights.max(), one.weights.sum(1).min() < 0.999
+    highest = max(one.weights.max(), min(1, 2.5 / len(one.columns)))  # even attention stays pale
+    cropped = one.weights.sum(1).min() < 0.999
     axes.set_axis_off()
     axes.pcolormesh(one.weights, cmap="Blues", vmin=0, vmax=highest)
     axes.invert_yaxis()

@@ -14,7 +14,6 @@ from tcnet_lightning.analyses.view import View
 from tcnet_lightning.attention_maps import attention_maps, draw_attention
 from tcnet_lightning.batch import Batch
 from tcnet_lightning.checkpoint import load
-from tcnet_lightning.data_modules.cells import Labels
 from tcnet_lightning.data_modules.public.bakery import Bakery
 from tcnet_lightning.figures import BLUE, GREY, ORANGE, figure
 from tcnet_lightning.files import write_text
@@ -41,11 +40,10 @@ def _trained(study: Study, width: int, heads: int, rate: float) -> View:
     return View.of_run(load(study.fit("tcnet", Bakery(study.data_dir, task="sequential"), settings).path))
 
 
-def _names(view: View, batch: Batch) -> list[str]:
-    """Such as "Lemon Cake", slot by slot: the first two features of an item are its flavour and its food."""
-    words = [values for values in view.table.item_features.values() if isinstance(values, Labels)][:2]
-    flavours, foods = (values[view.rows(batch)[0]].text() for values in words)
-    return (flavours + " " + foods).to_list()
+def _names(study: Study, view: View, batch: Batch) -> list[str]:
+    """Such as "Lemon Cake", slot by slot."""
+    goods = Bakery(study.data_dir).catalogue()
+    return view.items[view.rows(batch)[0]].text().replace_strict(goods["item"], goods["name"]).to_list()
 
 
 def attention_on_bakery(study: Study) -> pl.DataFrame:
@@ -55,7 +53,7 @@ def attention_on_bakery(study: Study) -> pl.DataFrame:
     for size in (2, 4):
         position = int(view.batches.situations[np.abs(bought - size).argmin()])
         batch = view.batch(position)
-        names = np.array(_names(view, batch))
+        names = np.array(_names(study, view, batch))
         taken, label = (", ".join(names[mask[0].numpy()]) or "nothing" for mask in (~batch.candidates, batch.chosen))
         title = f"Receipt {view.situation_id(position)}. Taken: {taken}. Next: {label}"
         maps[title] = attention_maps(view.model, batch, names.tolist())
@@ -72,7 +70,7 @@ def probes(study: Study) -> pl.DataFrame:
     batch = view.batch(view.batches.situations[0])
     batch = replace(batch, candidates=batch.offered)  # an empty basket, so that every item has a latent
     by_id = view.items[view.rows(batch)[0]].text().cast(int).arg_sort().to_numpy()
-    names = np.array(_names(view, batch))[by_id].tolist()
+    names = np.array(_names(study, view, batch))[by_id].tolist()
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(study.seed)
         nets = [view.model.net, *(view.model.build(view.model.schema).eval() for _ in range(CONTROLS))]

@@ -66,14 +66,15 @@ class StopHead(BasketHead):
     """Picks one candidate after another, until it picks stop. The net's utilities have a last slot for stop.
 
     Args:
-        samples: The baskets drawn for each situation, to estimate its items' probabilities.
+        samples: The baskets drawn for each situation, to estimate its items' probabilities. By default 256 for
+            sets of up to 8 items, falling to 64 for sets of 32 or more, whose baskets are dearer and seldom repeat.
     """
 
     sampled = True
 
-    def __init__(self, samples: int) -> None:
+    def __init__(self, samples: int | None = None) -> None:
         super().__init__()
-        if samples < 1:
+        if samples is not None and samples < 1:
             raise ChoiceError(f"`samples` must be 1 or more, not {samples}.")
         self.samples = samples
 
@@ -104,22 +105,23 @@ class StopHead(BasketHead):
     def probabilities(self, utilities: Any, batch: Batch) -> Tensor:
         """Every situation uses the same draws, so its result depends on no other. `utilities` must be the model."""
         steps, width = Steps(utilities, batch, precise=True), batch.item.shape[1]
+        samples = self.samples or min(max(2048 // utilities.schema.largest_set, 64), 256)
         alike = twins_of((scramble(steps.twins.kind, width) * batch.candidates).sum(1))
         generator = torch.Generator().manual_seed(0)
 
         def stratified(baskets: Tensor) -> Tensor:
-            strata = torch.randperm(self.samples, generator=generator)
-            uniforms = (strata + torch.rand(self.samples, generator=generator, dtype=torch.float64)) / self.samples
-            return uniforms.to(baskets.device)[baskets % self.samples]
+            strata = torch.randperm(samples, generator=generator)
+            uniforms = (strata + torch.rand(samples, generator=generator, dtype=torch.float64)) / samples
+            return uniforms.to(baskets.device)[baskets % samples]
 
         chances, picks = steps.batch.item_numbers.new_zeros(2, len(alike.first), width + 1)
-        for step in steps.grow(alike.first.repeat_interleave(self.samples), stratified):
-            situation = step.baskets // self.samples
+        for step in steps.grow(alike.first.repeat_interleave(samples), stratified):
+            situation = step.baskets // samples
             chances[:, :width].index_add_(0, situation, step.probabilities)
             picks.index_put_((situation, step.slot), picks.new_ones(()), accumulate=True)
         # An item's summed chances of being next are the steadier estimate when it is rare, and the count of baskets
         # without it is when it is common. Their ratio takes the better of each.
-        return (chances / (chances + (self.samples - picks)))[alike.kind, :width].float()
+        return (chances / (chances + (samples - picks)))[alike.kind, :width].float()
 
     def score(self, scores: Any, utilities: Any, batch: Batch) -> None:
         probabilities = self.probabilities(utilities, batch) if len(scores.thresholds) else None
