@@ -14,7 +14,7 @@ from tcnet_lightning.data_modules.rows import Roles, Rows, holding, problem
 from tcnet_lightning.data_modules.sources import Source, collect, name_of, scan
 from tcnet_lightning.data_modules.till import BOUGHT, Till, read_till
 from tcnet_lightning.data_modules.user_table import UserTable
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.errors import ChoiceError, some
 from tcnet_lightning.schema import Task
 
 SPLIT = "(split)"
@@ -81,7 +81,7 @@ class BasketTable(UserTable):
     def rows(self) -> Rows:
         roles, offers = self.roles, self._offers(self.offers, self.roles)
         catalogue = self._catalogue(self.catalogue, roles, offers, self.filtered)
-        of_items = [column for column in self.filtered if catalogue is not None and column in catalogue.columns]
+        of_items = [c for c in self.filtered if c in ([self.item] if catalogue is None else catalogue.columns)]
         till = read_till(self, self.path, roles, offers is not None, [c for c in self.filtered if c not in of_items])
         if catalogue is None:
             seen = [table[self.item] for table in (till.bought, offers) if table is not None]
@@ -100,10 +100,13 @@ class BasketTable(UserTable):
             top = catalogue.join(counts, on=self.item).sort("(count)", self.item, descending=[True, False])
             catalogue = catalogue.join(top.head(self.most_frequent), on=self.item, how="semi", maintain_order="left")
         if not len(catalogue):
-            raise ChoiceError(f"{till.name}: no item is left to choose from. Are `keep` and `exclude` spelt right?")
+            cause = "`keep` and `exclude` leave no item" if everything else f"column {self.item!r} is empty"
+            raise ChoiceError(f"{name_of(self.path if self.catalogue is None else self.catalogue)}: {cause}.")
         if len(catalogue) < everything:
             till.notes.append(f"Kept {len(catalogue):,} of {everything:,} items.")
-        self._kept = catalogue
+        if len(idle := catalogue.join(till.bought, on=self.item, how="anti", maintain_order="left")[self.item]):
+            till.notes.append(f"On offer but never bought: {some(idle[:5].to_list(), len(idle))}.")
+        self._kept, self._trimmed = catalogue, bool(self.filtered or self.most_frequent)
         till = till.among(catalogue)
         return self._lengthen(till if self.keeps_empty else till.without_empty_baskets(), catalogue, offers, roles)
 
@@ -112,13 +115,14 @@ class BasketTable(UserTable):
         return self.task == "multi" or (self.no_purchase and not self.no_purchase_copies)
 
     def to_remember(self) -> dict[str, Any]:
-        return {"catalogue": self._kept.cast(pl.String).to_dict(as_series=False)}
+        return {"catalogue": self._kept.cast(pl.String).to_dict(as_series=False), "trimmed": self._trimmed}
 
     def input_rows(
         self, source: Source, taken: str | None = None, extra: Sequence[str] = (), weight: str | bool = False
     ) -> Rows:
         """Each basket with each item that it could hold. For `sequential`, the items listed are already taken."""
-        roles = self.input_roles(source, taken or (BOUGHT if self.task == "sequential" else None), extra, weight)
+        listed = taken == self.item or (taken is None and self.task == "sequential")
+        roles = self.input_roles(source, BOUGHT if listed else taken, extra, weight)
         offers = self._offers(self.given_for_input.get("offers"), roles)
         catalogue = self._catalogue(self.given_for_input.get("catalogue"), roles, offers)
         if catalogue is None:
@@ -134,13 +138,13 @@ class BasketTable(UserTable):
         till = read_till(self, source, roles, offers is not None)
         if offers is None and self.offers is not None:
             till.notes.append("Every item is taken to be on offer. Say what is with --data.offers FILE.")
-        for table in (till.bought, offers):
-            if table is not None and len(unknown := table.join(catalogue, on=self.item, how="anti")):
-                till.notes.append(
-                    f"Column {self.item!r} {holding(unknown[self.item])}, outside the model's catalogue: "
-                    f"{len(unknown):,} rows are left out. A new one can be given with --data.catalogue FILE."
-                )
-        return self._lengthen(till.among(catalogue), catalogue, offers, roles)
+        if self.remembered["trimmed"]:
+            if left_out := len(till.bought) - len((till := till.among(catalogue)).bought):
+                till.notes.append(f"Left out {left_out:,} purchases of items that training did not keep.")
+        elif offers is not None:
+            new = offers.select(self.item).unique(maintain_order=True).join(catalogue, on=self.item, how="anti")
+            catalogue = pl.concat([catalogue, new], how="diagonal")
+        return self._lengthen(till, catalogue, offers, roles)
 
     def _side_table(
         self, source: Source, key: list[str], roles: Roles, optional: Sequence[str], columns: list[str] | None = None
@@ -171,7 +175,8 @@ class BasketTable(UserTable):
         return table
 
     def _check_known(self, till: Till, catalogue: pl.DataFrame, offers: pl.DataFrame | None) -> None:
-        if len(unknown := till.bought.join(catalogue, on=self.item, how="anti", maintain_order="left")):
+        bought = till.bought.filter(self.passes([self.item]))
+        if len(unknown := bought.join(catalogue, on=self.item, how="anti", maintain_order="left")):
             ids = unknown[till.situation].unique(maintain_order=True)
             advice = f"{name_of(self.catalogue)} has no such item. Add it there, or leave it out with `exclude`."
             till.problems[BOUGHT] = problem(self.item, holding(unknown[self.item]), ids, advice)
@@ -204,11 +209,15 @@ class BasketTable(UserTable):
                 ids = stray[situation].unique(maintain_order=True)
                 till.problems[BOUGHT] = problem(self.item, f"{holding(stray[self.item])}, not on offer,", ids)
         rows = offered(baskets, catalogue, offers, self.shared_key, self.most_rows)
+        if offers is None and len(new := till.bought.join(catalogue, on=self.item, how="anti", maintain_order="left")):
+            # An item that training never saw is in the set of a basket that has taken it, as an unknown one.
+            rows = pl.concat([rows, baskets.join(new, on=situation, maintain_order="left").lazy()], how="diagonal")
         flag = roles.chosen or roles.taken or BOUGHT
         marks = till.bought.lazy().with_columns(pl.lit(True).alias(flag))
         rows = rows.join(marks, on=[situation, self.item], how="left", maintain_order="left")
         rows = rows.with_columns(pl.col(flag).fill_null(False), pl.col(situation).cast(till.id_type))
-        return Rows(till.name, rows, roles, till.notes, till.problems)
+        beside = [name_of(s) for s in (self.catalogue, self.offers) if s is not None and roles.chosen]
+        return Rows(" with ".join(dict.fromkeys([till.name, *beside])), rows, roles, till.notes, till.problems)
 
 
 def _listed(columns: str | list[str] | None) -> list[str]:

@@ -7,6 +7,8 @@ from typing import Self
 import numpy as np
 import polars as pl
 
+from tcnet_lightning.errors import ChoiceError
+
 MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
 YES_NO = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
 DECORATED = r"^[-+−(]?\p{Sc}?\s?[-+−]?\d[\d.,'\s]*(\p{Sc}|%)?\)?$"
@@ -39,16 +41,25 @@ class Labels:
         return type(self)(positions.to_numpy()[self.codes], distinct)
 
 
+def as_text(column: str, kind: pl.DataType) -> pl.Expr:
+    if kind.is_float():  # pandas turns whole numbers into floats as soon as one is missing
+        return pl.col(column).fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    return pl.col(column).cast(pl.String).str.strip_chars().str.normalize("NFC")
+
+
 def labels(column: pl.Series) -> Labels:
-    """Ids as typed, but for spaces around them. `NA` and `007` are ids like any other."""
+    """Ids as typed, but for spaces around them and how accents are encoded. `NA` and `007` are ids like any other."""
+    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
+        raise ChoiceError(
+            f"Column {column.name.removeprefix('label:')!r} holds {column.dtype}, not one plain value a cell."
+        )
+    if not len(column):
+        return Labels(np.zeros(0, np.int32), pl.Series(dtype=pl.String))
     distinct = column.unique()
     physical = column.to_physical() if column.dtype in (pl.Categorical, pl.Enum) else column
     keys = distinct.to_physical() if physical is not column else distinct
     codes = physical.replace_strict(keys, np.arange(len(keys)), return_dtype=pl.Int32).to_numpy()
-    if column.dtype.is_float():  # pandas turns whole numbers into floats as soon as one is missing
-        text = distinct.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    else:
-        text = distinct.cast(pl.String).str.strip_chars()
+    text = distinct.to_frame("id").select(as_text("id", column.dtype)).to_series()
     return Labels(codes, text).renamed(text.fill_null(""))
 
 
@@ -82,7 +93,7 @@ def is_text(column: Labels, values: np.ndarray, words: np.ndarray) -> bool:
 
 def comparable(cell: pl.Expr) -> pl.Expr:
     """A cell as text to match with a value in a config: `Bus ` is `bus`, 3.0 is 3, and `TRUE` is 1."""
-    text = cell.cast(pl.String).fill_null("").str.strip_chars().str.to_lowercase()
+    text = cell.cast(pl.String).fill_null("").str.strip_chars().str.normalize("NFC").str.to_lowercase()
     words = {word: f"{value:g}" for word, value in YES_NO.items() if len(word) > 1}
     return text.str.replace(r"^(-?\d+)[.,]0+$", "$1").replace(words)
 

@@ -10,7 +10,7 @@ import polars as pl
 from tcnet_lightning.data_modules import cells, dates
 from tcnet_lightning.data_modules.cells import Labels
 from tcnet_lightning.data_modules.columns import as_array, read_columns
-from tcnet_lightning.data_modules.rows import Roles, Rows, holding, problem
+from tcnet_lightning.data_modules.rows import Roles, Rows, holding, problem, refuse_empty_ids
 from tcnet_lightning.data_modules.splits import SPLIT_NAMES
 from tcnet_lightning.data_modules.table import Feature, Table, offsets_of
 from tcnet_lightning.errors import ChoiceError, nearest, some
@@ -69,8 +69,7 @@ class _Reader:
         if not len(situation):
             self.raise_problems()
             raise ChoiceError(f"{self.name} has no rows.")
-        if len(empty := np.flatnonzero(situation.among(""))):
-            raise ChoiceError(f"{self.name}: {roles.situation!r} is empty in data rows {some(list(empty + 1))}.")
+        refuse_empty_ids(self.name, roles.situation, situation.among(""))
         self.order = np.argsort(situation.codes.astype(np.int64) * len(item.names) + item.codes, kind="stable")
         self.ids, self.owner, self.item = situation.names, situation.codes[self.order], item[self.order]
         self.offsets = offsets_of(np.bincount(self.owner))

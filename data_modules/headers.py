@@ -13,6 +13,10 @@ TOP_ROWS = 200
 """How far down a header may be."""
 
 
+class AbsentColumns(ChoiceError):
+    columns: Sequence[str] = ()
+
+
 @dataclass(frozen=True)
 class Form:
     """The settings that settle what a file leaves open. `UserTable` describes them."""
@@ -39,8 +43,8 @@ class Grid:
 
 
 def plain(name: str) -> str:
-    """A column's name, whatever its case and spacing."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """A column's name, whatever its case, spaces and underscores."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def held(row: Sequence[str], wanted: Sequence[str]) -> int:
@@ -77,7 +81,9 @@ def locate(name: str, grid: Grid, required: Sequence[str], optional: Sequence[st
     if faults and not places and grid.delimiter:
         faults.append("If it has no header, name its `columns`. If its cells run together, set `delimiter`.")
     if faults:
-        raise ChoiceError("\n".join(faults))
+        error = AbsentColumns("\n".join(faults))
+        error.columns = [column for column in required if column not in places]
+        raise error
     return places
 
 

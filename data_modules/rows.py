@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
+import numpy as np
 import polars as pl
 
-from tcnet_lightning.errors import some
+from tcnet_lightning.errors import ChoiceError, some
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,11 @@ def problem(column: str, fault: str, ids: Sequence[object] | pl.Series, advice: 
     """The sentence that names a column, its fault, and the situations that have it."""
     count = f"{len(ids):,} situation{'s' * (len(ids) > 1)}"
     return f"Column {column!r} {fault} in {count}: {some(list(ids[:5]), len(ids))}. {advice}".strip()
+
+
+def refuse_empty_ids(name: str, column: str, empty: np.ndarray) -> None:
+    if len(rows := np.flatnonzero(empty) + 1):
+        raise ChoiceError(f"{name}: {column!r} is empty in data rows {some(rows[:5].tolist(), len(rows))}.")
 
 
 def holding(cells: pl.Series) -> str:

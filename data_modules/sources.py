@@ -12,6 +12,7 @@ import pyarrow as pa
 import xxhash
 
 from tcnet_lightning.data_modules import hub
+from tcnet_lightning.data_modules.cells import as_text
 from tcnet_lightning.data_modules.decimals import with_points
 from tcnet_lightning.data_modules.headers import Form as Form
 from tcnet_lightning.data_modules.headers import Grid, locate
@@ -180,8 +181,11 @@ def scan(
         elif rest is not None and rest not in places:
             read.append(len(grid.header))  # the list of a ragged file goes unused
         frame, cells = grid.read(read), {column: pl.col(str(at)) for column, at in places.items()}
-        if rest in places and not frame.collect_schema()[str(places[rest])].is_nested():
-            cells[rest] = pl.concat_list(pl.col(str(at)).cast(pl.String) for at in read if at >= places[rest])
+        kinds = frame.collect_schema()
+        if rest in places and not kinds[str(places[rest])].is_nested():
+            cells[rest] = pl.concat_list(
+                as_text(name, kinds[name]) for name in map(str, read[read.index(places[rest]) :])
+            )
         frame = frame.select(cell.alias(column) for column, cell in cells.items())
         return with_points(
             frame, name, [column for column in numbers if column in places], form.decimal, grid.delimiter

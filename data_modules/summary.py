@@ -28,16 +28,45 @@ def summarise(table: Table, store: Store, schema: Schema) -> dict[str, Any]:
         "mean_set": float(store.sizes.mean()),
         "largest_basket": int(baskets.max()),
         "mean_basket": float(baskets.mean()),
+        "columns": _columns(table),
         "features": {
             name: {
                 "of": "item" if name in table.item_features else "customer",
                 "read_as": "categories" if isinstance(values, Labels) else "numbers",
+                "values": _values(values),
                 "missing": _missing(values),
             }
             for name, values in features.items()
         },
-        "notes": [*_split_notes(store), *missing_notes(table), *_feature_notes(store, schema)],
+        "notes": [
+            *_split_notes(store),
+            *missing_notes(table),
+            *_lookalike_notes(table),
+            *_feature_notes(store, schema),
+        ],
     }
+
+
+def _columns(table: Table) -> dict[str, list[str]]:
+    """The role of each column that is no feature, and how it was read."""
+    kinds = {
+        "ids": ("situation", "item", "group"),
+        "yes or no": ("chosen", "available", "taken"),
+        "numbers": ("weight",),
+        "splits": ("split_column",),
+        "times": ("time_column",),
+    }
+    named = ((getattr(table.roles, role), role, kind) for kind, roles in kinds.items() for role in roles)
+    return {column: [role, kind] for column, role, kind in named if column}
+
+
+def _values(values: Feature) -> str:
+    if isinstance(values, Labels):
+        names = values.names.filter(
+            (np.bincount(values.codes, minlength=len(values.names)) > 0) & (values.names != "").to_numpy()
+        )
+        return some([name[:20] for name in names[:3]], len(names), most=3)
+    return "" if np.isnan(values).all() else f"{np.nanmin(values):g} to {np.nanmax(values):g}"
 
 
 def _missing(values: Feature) -> int:
@@ -64,6 +93,15 @@ def unseen_notes(table: Table, schema: Schema) -> Iterator[str]:
                 f"treated as unknown in {len(unseen):,} place{'s' * (len(unseen) > 1)}: "
                 f"{some([repr(name) for name in values.names.gather(names[:5])], len(names))}."
             )
+
+
+def _lookalike_notes(table: Table) -> Iterator[str]:
+    for column, values in ({table.roles.item: table.item} | table.item_features | table.customer_features).items():
+        if isinstance(values, Labels):
+            loose = values.names.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+            if len(alike := values.names.filter(loose.is_duplicated())):
+                names = some([repr(name) for name in alike[:5]], len(alike))
+                yield f"Column {column!r} has values that look alike but count as different: {names}."
 
 
 def _split_notes(store: Store) -> Iterator[str]:

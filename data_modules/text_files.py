@@ -20,14 +20,20 @@ from tcnet_lightning.data_modules.headers import TOP_ROWS, Form, Grid, find_head
 from tcnet_lightning.errors import ChoiceError
 
 BLOCK = 1 << 22
+DELIMITERS = ",;|\t"
+CELL_ENDS = re.compile(f"[{DELIMITERS}\"']")
 WINDOWS_ENCODINGS = ["utf_16", "utf_16_le", "cp1252", "cp1250", "cp1251", "cp1253", "cp932", "gb18030", "cp949"]
 
 Opener = Callable[[], pa.NativeFile]
 
 
+class UnevenRows(ChoiceError):
+    pass
+
+
 def open_text(path: Path, name: str, wanted: Sequence[str], form: Form, ragged: bool) -> Grid:
     """A text table, whose cells stay as typed. The rows of a `ragged` one may have any length."""
-    opener = _as_utf8(path, name, form.encoding)
+    opener, ending = _as_utf8(path, name, form.encoding)
     with opener() as stream:
         top = stream.read(BLOCK // 4).decode(errors="ignore")
     skipped = len(codecs.BOM_UTF8) * top.startswith("\ufeff")
@@ -35,7 +41,8 @@ def open_text(path: Path, name: str, wanted: Sequence[str], form: Form, ragged: 
     if not "".join(lines).strip():
         raise ChoiceError(f"{name} is empty.")
 
-    delimiter, quote = _dialect(lines, wanted, form.delimiter)
+    delimiter, quote = _dialect(lines, wanted)
+    delimiter = form.delimiter or delimiter
     dialect: dict[str, Any] = {"delimiter": delimiter, "quotechar": quote, "skipinitialspace": delimiter != " "}
     reader = csv.reader(lines, **dialect)
     rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
@@ -48,7 +55,11 @@ def open_text(path: Path, name: str, wanted: Sequence[str], form: Form, ragged: 
         stream.read(skipped)
         return stream
 
+    if last_line := ending[max(ending.rfind(b"\n"), ending.rfind(b"\r")) + 1 :].decode(errors="ignore"):
+        _check_ending(name, last_line, "" if ragged or not header[-1] else delimiter, quote)
     if ragged:
+        if not form.delimiter and not (first and len(header) > 1):
+            _check_unrivalled(delimiter, lines, name)
         return _ragged(body().read().decode(), header, dialect)
     # Some programs end each row, or only the header, with a delimiter.
     row = next((row for row in rows[first:] if any(row)), None)
@@ -59,34 +70,36 @@ def open_text(path: Path, name: str, wanted: Sequence[str], form: Form, ragged: 
     return Grid(header[:width], text.read, delimiter)
 
 
-def _as_utf8(path: Path, name: str, encoding: str | None) -> Opener:
+def _as_utf8(path: Path, name: str, encoding: str | None) -> tuple[Opener, bytes]:
+    """A way to open the text as UTF-8, and its last bytes."""
     with path.open("rb") as file:
         compression = "gzip" if file.read(2) == b"\x1f\x8b" else None
 
     def opener() -> pa.NativeFile:
         return pa.input_stream(str(path), compression=compression)
 
-    if _is_utf8(opener, name):
-        return opener
+    if (ending := _end_if_utf8(opener)) is not None:
+        return opener, ending
     raw = opener().read()
     try:
         converted = raw.decode(encoding or _guess_encoding(raw, name)).encode()
     except (UnicodeError, LookupError) as error:
         raise ChoiceError(f"{name} is cut off, or needs another `encoding`: {error}.") from error
-    return lambda: pa.BufferReader(converted)
+    return lambda: pa.BufferReader(converted), converted[-BLOCK:]
 
 
-def _is_utf8(opener: Opener, name: str) -> bool:
+def _end_if_utf8(opener: Opener) -> bytes | None:
     """The whole file counts, because its first accent may come after a gigabyte."""
-    decoder = codecs.getincrementaldecoder("utf-8")()
+    decoder, ending = codecs.getincrementaldecoder("utf-8")(), b""
     with opener() as stream:
         while block := stream.read(BLOCK):
             try:
-                if "\0" in decoder.decode(block):
-                    return False
+                if decoder.decode(block)[:100].count("\0") > 10:  # UTF-16 without its mark
+                    return None
             except UnicodeDecodeError:
-                return False
-    return not decoder.getstate()[0]
+                return None
+            ending = block
+    return None if decoder.getstate()[0] else ending
 
 
 def _guess_encoding(raw: bytes, name: str) -> str:
@@ -104,18 +117,34 @@ def _guess_encoding(raw: bytes, name: str) -> str:
     return encoding
 
 
-def _dialect(lines: Sequence[str], wanted: Sequence[str], delimiter: str | None) -> tuple[str, str]:
-    """The delimiter and the quote. A header shows them best: it has no decimal commas and no title above it."""
+def _dialect(lines: Sequence[str], wanted: Sequence[str]) -> tuple[str, str]:
+    """The delimiter and the quote, from the header or else a typical line: titles and odd cells mislead a sniffer."""
     import duckdb
 
-    counts = [held(re.split("[,;|\t\"']", line), wanted) for line in lines]
-    sample = [lines[counts.index(max(counts))]] if max(counts) > 1 else lines
+    header = max(lines, key=lambda line: held(CELL_ENDS.split(line), wanted))
+    parted = sorted((count, line) for line in lines if (count := sum(map(line.count, DELIMITERS))))
+    line = header if held(CELL_ENDS.split(header), wanted) > 1 or not parted else parted[len(parted) // 2][1]
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as connection:
-        path = Path(folder, "sample.csv")
-        path.write_text("".join(line.rstrip("\r\n") + "\n" for line in sample), encoding="utf-8")
-        query = "SELECT Delimiter, Quote FROM sniff_csv(?, all_varchar=true, null_padding=true, ignore_errors=true)"
-        found, quote = connection.execute(query, [str(path)]).fetchall()[0]
-    return delimiter or found, "'" if quote == "'" else '"'
+        path = Path(folder, "line.csv")
+        path.write_text(line.rstrip("\r\n") + "\n", encoding="utf-8")
+        query = "SELECT Delimiter, Quote FROM sniff_csv(?, all_varchar=true, ignore_errors=true)"
+        delimiter, quote = connection.execute(query, [str(path)]).fetchall()[0]
+    return delimiter, "'" if quote == "'" else '"'
+
+
+def _check_unrivalled(delimiter: str, lines: Sequence[str], name: str) -> None:
+    """Where lines may have any length, a wrong delimiter would go unnoticed."""
+    counts = {mark: sum(mark in re.sub('"[^"]*"', "", line) for line in lines) for mark in DELIMITERS}
+    if rivals := [mark for mark, count in counts.items() if mark != delimiter and count >= max(counts[delimiter], 1)]:
+        raise ChoiceError(f"{name}: its items may be parted by {delimiter!r} or by {rivals[0]!r}. Set `delimiter`.")
+
+
+def _check_ending(name: str, last_line: str, delimiter: str, quote: str) -> None:
+    """A last line without a line break may be whole, or may be where the file was cut."""
+    open_quote = re.search(rf"[{DELIMITERS}]{quote}[^{quote}]*$", last_line) and last_line.count(quote) % 2
+    if open_quote or (last_line[-1] == delimiter and last_line.strip(delimiter)):
+        raise ChoiceError(f"{name} looks cut off at {last_line[-40:]!r}. If it is whole, end it with a line break.")
+    console.note(f"{name} ends without a line break. Check that it is not cut off: {last_line[-40:]!r}")
 
 
 def _ragged(text: str, header: Sequence[str], dialect: dict[str, Any]) -> Grid:
@@ -187,7 +216,7 @@ class _Text:
                 raise
             row = odd_rows[0]
             cause = "Is the file cut off?" if row.actual_columns < self.width else "Does a cell lack its quotes?"
-            raise ChoiceError(
+            raise UnevenRows(
                 f"{self.name}: row {row.number + self.lines_above:,} has {row.actual_columns} cells where the header "
                 f"has {self.width}. {cause}\n  {row.text[:100]!r}"
             ) from error

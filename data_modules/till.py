@@ -9,7 +9,7 @@ import polars as pl
 
 from tcnet_lightning.data_modules import cells
 from tcnet_lightning.data_modules.offers import with_ids
-from tcnet_lightning.data_modules.rows import Roles, holding, problem
+from tcnet_lightning.data_modules.rows import Roles, holding, problem, refuse_empty_ids
 from tcnet_lightning.data_modules.sources import Source, collect, name_of
 from tcnet_lightning.errors import ChoiceError
 
@@ -58,7 +58,7 @@ def read_till(
     """Read the log. One to predict on needs its items only where they are the ones already taken."""
     name, item, situation = name_of(source), settings.item, roles.situation
     lists_items = bool(roles.chosen or roles.taken)
-    flag = roles.taken if roles.taken not in (None, BOUGHT, item) else None
+    flag = roles.taken if roles.taken != BOUGHT else None
     amounts = [*filter(None, [settings.quantity, flag])] if lists_items else []
     describing = list(dict.fromkeys([*roles.of_situations, *(settings.shared_key if has_offers else [])]))
     required = [*settings.key, *describing, *filtered, *filter(None, [flag])]
@@ -68,8 +68,7 @@ def read_till(
     frame = settings.read(source, required, [*roles.numbers, *amounts], optional=amounts, rest=rest)
     log = with_ids(typed := collect(frame, name), settings.key)
     for column in settings.key:
-        if len(blank := (log[column] == "").arg_true()):
-            raise ChoiceError(f"{name}: {column!r} is empty in {len(blank):,} data rows, from row {blank[0] + 1:,}.")
+        refuse_empty_ids(name, column, (log[column] == "").to_numpy())
     ids = _joined(settings.key) if settings.key else pl.int_range(1, pl.len() + 1).cast(pl.String)
     frame, notes = settings.trim(log.lazy().with_columns(ids.alias(situation)), name, filtered)
     log, problems = frame.collect(), {}

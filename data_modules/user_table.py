@@ -78,7 +78,7 @@ class UserTable(ChoiceData):
             raise ChoiceError(f"`delimiter` must be one plain character or `tab`, not {delimiter!r}.")
         if self.decimal not in (None, ".", ","):
             raise ChoiceError(f"`decimal` must be ',' or '.', not {self.decimal!r}.")
-        return Form(self.columns, self.encoding, delimiter, self.decimal, self.sheet)
+        return Form(self.columns, self.encoding, delimiter, self.decimal, self.sheet and str(self.sheet))
 
     @property
     def roles(self) -> Roles:

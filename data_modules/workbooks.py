@@ -34,4 +34,7 @@ def open_workbook(path: Path, name: str, wanted: Sequence[str], form: Form) -> G
         raise OSError(str(error)) from error
     if len(header) != cells.width:
         raise ChoiceError(f"{name} has {cells.width} columns, but `columns` names {len(header)}.")
+    # A workbook has no integers, but an id of 7 must not come out as 7.0.
+    whole = [c.name for c in cells if c.dtype.is_float() and ((c == c.round()) & (c.abs() < 2**53)).all()]
+    cells = cells.cast(dict.fromkeys(whole, pl.Int64))
     return Grid.of(without_empty_rows(cells.cast({pl.Null: pl.String})).lazy(), header)

@@ -1,0 +1,152 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from tcnet_lightning import BasketTable, ChoiceError
+from tests.data_modules.reading import as_rows, chosen_sets, input_table, offered_sets
+
+
+def frame(header, *rows):
+    return pl.DataFrame(rows, schema=header.split(), orient="row")
+
+
+LOG = frame("id item shop", (1, "tea", "A"), (2, "bun", "B"), (1, "bun", "A"), (1, "tea", "A"), (3, "pie", "B"))
+BASKETS = {"1": {"tea", "bun"}, "2": {"bun"}, "3": {"pie"}}
+GOODS = frame("item price kind", ("tea", 2, "drink"), ("bun", 1, "food"), ("pie", 4, "food"), ("gin", 9, "drink"))
+SHELVES = frame("shop item price", ("A", "tea", 2), ("A", "bun", 1), ("B", "bun", 3), ("B", "pie", 4))
+
+
+def baskets(log=LOG, **settings):
+    if isinstance(log, str):
+        Path("log.csv").write_text(log)
+        log = "log.csv"
+    return BasketTable(log, **{"basket": "id", "item": "item"} | settings)
+
+
+@pytest.mark.parametrize(
+    ("log", "settings"),
+    [
+        (LOG, {}),
+        ("1, tea, bun\n2, bun\n\n3, pie\n", {"columns": ["id", "item"], "one_per_line": True}),
+        ("tea;bun;tea\nbun;;\npie", {"columns": ["item"], "one_per_line": True, "basket": None}),
+        ("Sales\nid,item,more\n1,tea,bun\n2,bun,\n3,pie\n", {"one_per_line": True}),
+        ('id,item\n1,"tea, bun"\n2,bun\n3,pie\n', {"item_separator": ","}),
+        (frame("id item more", (1, "tea", "bun"), (2, "bun", None), (3, None, "pie")), {"one_per_line": True}),
+        (pd.DataFrame({"item": [["tea", "bun"], ["bun"], ["pie"]]}), {"basket": None}),
+        ("id,item,n\n1,tea,2\n1,bun,0.5\n2,bun,1\n2,pie,1\n2,pie,-1\n3,pie,1\n3,tea,0\n", {"quantity": "n"}),
+    ],
+)
+def test_every_layout_gives_the_same_baskets(log, settings):
+    table = baskets(log, **settings).checked()
+    assert chosen_sets(table) == BASKETS
+    assert offered_sets(table) == dict.fromkeys(BASKETS, frozenset({"tea", "bun", "pie"}))
+
+
+def test_a_key_of_several_columns():
+    table = baskets(LOG.with_columns(id=1), basket=["shop", "id"]).checked()
+    assert chosen_sets(table) == {"A|1": {"tea", "bun"}, "B|1": {"bun", "pie"}}
+
+
+def test_offers_give_the_sets_and_their_prices():
+    data = baskets(catalogue=GOODS, offers=SHELVES, offer_key="shop", item_features=["price", "kind"])
+    assert as_rows(data.checked())[:4] == [
+        ("1", "bun", True, 1, "food"),
+        ("1", "tea", True, 2, "drink"),
+        ("2", "bun", True, 3, "food"),
+        ("2", "pie", False, 4, "food"),
+    ]
+    new, shelf = frame("id item shop", (9, None, "C")), frame("shop item price", ("C", "tea", 5), ("C", "jam", 6))
+    table = input_table(data, new, {"offers": shelf})
+    assert as_rows(table) == [("9", "jam", False, 6, ""), ("9", "tea", False, 5, "drink")]
+    with pytest.raises(ChoiceError, match=r"--data\.offers"):
+        input_table(data, new)
+
+
+def test_an_offer_without_a_purchase_is_a_no_purchase():
+    offers = frame("id item", (1, "tea"), (1, "bun"), (2, "bun"), (3, "pie"), (4, "tea"))
+    assert chosen_sets(baskets(offers=offers, no_purchase=True).checked()) == BASKETS | {"4": set()}
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected", "items"),
+    [
+        ({"catalogue": GOODS, "keep": {"kind": "drink"}}, {"1": {"tea"}}, {"tea", "gin"}),
+        ({"catalogue": GOODS[:2], "exclude": {"item": "pie"}}, {"1": {"tea", "bun"}, "2": {"bun"}}, {"tea", "bun"}),
+        ({"keep": {"item": ["tea"]}, "task": "multi"}, {"1": {"tea"}, "2": set(), "3": set()}, {"tea"}),
+        ({"keep": {"shop": ["B"]}}, {"2": {"bun"}, "3": {"pie"}}, {"bun", "pie"}),
+    ],
+)
+def test_items_and_baskets_can_be_left_out(settings, expected, items):
+    table = baskets(**settings).checked()
+    assert chosen_sets(table) == expected
+    assert offered_sets(table) == dict.fromkeys(expected, items)
+
+
+def test_held_out_baskets_have_no_say_in_the_most_frequent_items():
+    rows = [(day, item) for day in range(10) for item in ["tea", *["bun"] * (day < 3), *["pie"] * (day > 5)]]
+    table = baskets(frame("id item", *rows), most_frequent=2, time_column="id").table()
+    assert set(table.item.text()) == {"tea", "bun"}
+    assert table.split.tolist() == [0] * 6 + [1, 1, 2, 2]
+
+
+def test_a_huge_catalogue_is_refused_with_the_way_out():
+    log = pl.DataFrame({"id": np.arange(100_000) // 2, "item": np.append(np.arange(20_000), np.arange(80_000) % 10)})
+    with pytest.raises(ChoiceError, match=r"20,000 items.*`most_frequent: 200`"):
+        baskets(log).checked()
+    with pytest.raises(ChoiceError, match=r"rows. The limit is 30,000,000.*`most_frequent"):
+        baskets(log, most_frequent=2000).checked()
+    assert set(baskets(log, most_frequent=10).checked().item.text()) == set("0123456789")
+
+
+@pytest.mark.parametrize(
+    ("log", "settings", "message"),
+    [
+        (LOG, {"catalogue": GOODS[:2]}, "'item' holds 'pie' in 1 situation: 3.*no such item"),
+        (LOG, {"offers": SHELVES[:3], "offer_key": "shop"}, "holds 'pie', not on offer, in 1 situation: 3"),
+        (LOG, {"offers": SHELVES[:2], "offer_key": "shop"}, "matches no row of the offers in 2 situations"),
+        (LOG, {"catalogue": SHELVES, "item_features": ["price"]}, "'bun' more than once"),
+        (LOG, {"catalogue": GOODS, "item_features": ["prize"]}, "no column 'prize'. Nearest: 'price'"),
+        (LOG, {"item_features": ["shop"]}, "must be a column of a `catalogue`"),
+        (LOG.with_columns(id=1), {"customer_features": ["shop"]}, "'shop' varies from row to row"),
+        (LOG, {"quantity": "shop"}, "must be a number"),
+        (LOG.with_columns(item=pl.lit("")), {"catalogue": GOODS, "quantity": "id"}, "no rows|none of the items"),
+        (LOG, {"task": "single"}, "marks several items"),
+        ("a;b,c\nb;a,c\n", {"columns": ["item"], "one_per_line": True, "basket": None}, "`delimiter`"),
+    ],
+)
+def test_faults_are_named(log, settings, message):
+    with pytest.raises(ChoiceError, match=message):
+        baskets(log, **settings).checked()
+
+
+def test_the_items_of_a_basket_to_complete_are_taken():
+    table = input_table(baskets(), frame("id item", (7, "tea"), (7, "jam"), (8, None)))
+    assert offered_sets(table) == {"7": {"tea", "bun", "pie", "jam"}, "8": {"tea", "bun", "pie"}}
+    assert table.item[table.taken].text().to_list() == ["jam", "tea"]
+
+
+def test_a_whole_basket_is_predicted_from_its_id_alone():
+    data = baskets("1,tea,bun\n2,bun\n", columns=["id", "item"], one_per_line=True, task="multi")
+    Path("new.csv").write_text("5\n6,tea\n")
+    table = input_table(data, "new.csv")
+    assert offered_sets(table) == {"5": {"tea", "bun"}, "6": {"tea", "bun"}}
+    assert not table.taken.any()
+
+
+def test_both_layouts_of_bakery_give_the_same_data(real_data):
+    goods = {
+        "catalogue": real_data / "bakery/goods.csv",
+        "catalogue_columns": ["item", "flavor", "food", "price", "type"],
+        "item_features": ["flavor", "price"],
+    }
+    lines = baskets(real_data / "bakery/20000-out1.csv", columns=["id", "item"], one_per_line=True, **goods)
+    log = baskets(real_data / "bakery/20000i.csv", columns=["id", "n", "item"], quantity="n", **goods)
+    lines.prepare()
+    log.prepare()
+    assert lines.schema == log.schema
+    assert np.array_equal(lines.store.chosen, log.store.chosen)
+    assert "Chocolate" in lines.schema.item_codes[0].levels
+    assert (lines.summary["situations"], lines.summary["largest_basket"]) == (20_000, 8)

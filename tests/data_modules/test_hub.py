@@ -1,0 +1,47 @@
+"""The Hub libraries read a folder named OWNER/NAME as they would that data set, so these tests need no network."""
+
+from pathlib import Path
+
+import datasets
+import huggingface_hub
+import pytest
+
+from tcnet_lightning import ChoiceError, LongTable
+from tests.tables import TRIP_COLUMNS, trips
+
+
+@pytest.fixture(autouse=True)
+def offline(monkeypatch, tmp_path):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "datasets")
+
+
+def splits(address, **settings):
+    data = LongTable(address, **TRIP_COLUMNS, **settings)
+    data.prepare()
+    return data.summary["splits"]
+
+
+def test_a_data_set_keeps_its_splits_and_is_never_stale():
+    Path("shop/trips").mkdir(parents=True)
+    frame = trips(30)
+    frame.filter(frame["trip"] <= 20).write_parquet("shop/trips/train.parquet")
+    for count in 10, 4:
+        frame.filter(frame["trip"] > 30 - count).write_parquet("shop/trips/validation.parquet")
+        assert splits("hf://shop/trips", split_column="split") == {"train": 20, "val": count, "test": 0}
+
+
+def test_one_file_of_a_data_set():
+    revision = "a" * 40
+    snapshot = Path("hub/datasets--shop--trips/snapshots", revision)
+    snapshot.mkdir(parents=True)
+    trips(10).write_csv(snapshot / "all.csv", separator=";", decimal_comma=True)
+    assert splits(f"hf://datasets/shop/trips@{revision}/all.csv") == {"train": 6, "val": 2, "test": 2}
+
+
+@pytest.mark.parametrize(("address", "message"), [("hf://shop/none", "cannot be fetched"), ("hf://x", "OWNER/NAME")])
+def test_an_address_that_leads_nowhere(address, message):
+    with pytest.raises(ChoiceError, match=message):
+        splits(address)
