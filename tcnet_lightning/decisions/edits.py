@@ -81,10 +81,10 @@ class Change:
 
     @classmethod
     def parse(cls, text: str, table: Table, only: Sequence[str]) -> Self:
-        """From `[ITEM:]FEATURE` and one of `+10%`, `-5` or `=120`."""
+        """From `[ITEM:]FEATURE` and one of `+10%`, `-5`, `*1.1` or `=120`."""
         features = table.item_features | table.customer_features
         names = "|".join(map(re.escape, sorted(features, key=len, reverse=True)))
-        found = re.fullmatch(rf"(?:(.+?):)??({names})\s*([-+=])(.+)", text.strip())
+        found = re.fullmatch(rf"(?:(.+?):)??({names})\s*([-+*=])(.+)", text.strip())
         if not found or not features:
             hint = f"Nearest features: {nearest(text, features)}." if features else "This model has no features."
             raise ChoiceError(
@@ -98,7 +98,7 @@ class Change:
             if sign != "=":
                 raise ChoiceError(f"{feature!r} is categorical, so it can only be set, as in {feature}=LEVEL.")
             return cls(feature, sign, value, items)
-        if sign == "=":
+        if sign in "=*":
             return cls(feature, sign, amount(value, text), items)
         shift = amount(value.removesuffix("%"), text) * (1 if sign == "+" else -1)
         return cls(feature, "*", 1 + shift / 100, items) if value.endswith("%") else cls(feature, "+", shift, items)

@@ -88,7 +88,7 @@ def elasticity(
 
     def leading(count: int) -> tuple[str, list[str], list[str], np.ndarray]:
         top = np.sort(np.argsort(-base[items], kind="stable")[:count])
-        down, across = np.append(top, np.arange(len(items), len(rows))), top if of_item else [0]
+        down, across = np.append(top, np.arange(len(items), len(rows))), top if of_item else np.arange(1)
         title = f"Elasticities of shares to {feature}, over {population(table)}"
         title += f": the {count} largest of {len(items):,} items" * (len(items) > count)
         return title, labels.gather(down).to_list(), [columns[k] for k in across], matrix[np.ix_(down, across)]
@@ -147,5 +147,7 @@ def _notes(trained: Trained, number: Number, table: Table, labels: pl.Series, ma
             f"In training, {number.name} took few values, so a small step rests on how the model fills the gaps. "
             "`whatif` can move it from one value to another."
         )
-    if number.name in table.item_features and len(rising := np.flatnonzero(matrix.diagonal() > NOISE)):
+    if (np.asarray((table.item_features | table.customer_features)[number.name]) < 0).any():
+        yield f"{number.name} has negative values, which a rise in percent lowers. `whatif` can add an amount instead."
+    elif number.name in table.item_features and len(rising := np.flatnonzero(matrix.diagonal() > NOISE)):
         yield wrong_sign(number.name, some(labels.gather(rising).to_list()))

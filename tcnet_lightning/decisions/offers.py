@@ -55,9 +55,15 @@ class Money:
                 "It never sees a customer walk away, and the dearest item alone would always look best. "
                 "Train with `no_purchase: true` on a log that records the visits without a purchase."
             )
-        features = [spec.name for spec in (*schema.item_codes, *schema.customer_codes, *schema.customer_numbers)]
+        features = [
+            *(code.name for code in (*schema.item_codes, *schema.customer_codes)),
+            *numbers(schema.customer_numbers),
+        ]
         if unfit := [name for name in self.columns if name in features]:
-            raise ChoiceError(f"The model reads {unfit[0]!r} as a category or a customer feature, not as an amount.")
+            raise ChoiceError(
+                f"The model reads {unfit[0]!r} as a category or a customer feature, not as an item's amount. "
+                "Give the amounts in a column of their own."
+            )
 
     def earned(self, table: Table) -> np.ndarray:
         """[R] what the sale of each row earns."""
@@ -113,7 +119,7 @@ def rows_with(table: Table, given: Any, argument: str) -> np.ndarray:
     return table.item.among(*names)
 
 
-def plural(count: int, noun: str) -> str:
+def plural(count: int | np.integer, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (int(count) != 1)}"
 
 

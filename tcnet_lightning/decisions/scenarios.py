@@ -149,7 +149,7 @@ def _notes(
     if len(changes) == 1 and changed == [money.revenue] and np.array_equal(before.row, after.row):
         rise = np.subtract(*(np.asarray(table.item_features[changed[0]]) for table in (after, before)))
         items = before.item[changes[0].rows(before)].text().unique().implode()
-        gain = frame.filter(pl.nth(0).is_in(items))["change"].sum()
+        gain = float(frame.filter(pl.nth(0).is_in(items))["change"].sum())
         if abs(gain) > 1e-6 and (rise * gain >= 0).all():
             yield wrong_sign(changed[0], "the changed items")
 
@@ -162,6 +162,6 @@ def _show(title: str, moved: pl.DataFrame, frame: pl.DataFrame, money: Money) ->
     rows = [[row[0], *map(percent, row[1:5], (".2f", ".2f", "+z.2f", ".1f")), *row[5:]] for row in moved.rows()]
     console.show_table(title, header + [name.replace("_", "\n") for name in moved.columns[5:]], rows)
     if money.revenue:
-        old, new = (frame[f"{money.word}_{when}"].sum() for when in ("before", "after"))
+        old, new = (float(frame[f"{money.word}_{when}"].sum()) for when in ("before", "after"))
         relative = f" ({(new - old) / abs(old):+.1%})" if old else ""
         console.out.print(f"Expected {money.word} of a situation: {old:,.4f} before, {new:,.4f} after{relative}.")

@@ -53,6 +53,13 @@ def test_a_large_catalogue_is_cut_to_its_largest_shares(mnl, tcnet, monkeypatch)
     Image.open("p.png").verify()
 
 
+def test_negative_values_are_not_taken_for_a_wrong_sign(mnl, capsys):
+    assert tc.elasticity(mnl, FRAME.with_columns(price=-20), "price", only="H01")["H01"][0] > 0
+    said = capsys.readouterr().err
+    assert "negative values" in said
+    assert "raises the demand" not in said
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [

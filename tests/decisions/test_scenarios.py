@@ -30,7 +30,7 @@ SCENARIOS = {
     "remove": ({"remove": [FIRST, SECOND]}, changed("open", 0, hotel.is_in([FIRST, SECOND]))),
     "percent": ({"change": "price+10%", "only": FIRST}, changed("price", price * 1.1, hotel == FIRST)),
     "one item": ({"change": f"{SECOND}:price - 5"}, changed("price", price - 5, hotel == SECOND)),
-    "in turn": ({"change": ["price=100", "price-10%", "price-10%"]}, changed("price", 81)),
+    "in turn": ({"change": ["price=100", "price-10%", "price*0.9"]}, changed("price", 81)),
     "customer number": ({"change": "nights+1"}, changed("nights", pl.col("nights") + 1)),
     "customer level": ({"change": "purpose=business"}, changed("purpose", pl.lit("business"))),
     "new item": ({"new_items": NEW}, everywhere(NEW)),
@@ -57,6 +57,11 @@ def test_add_opens_unavailable_rows_and_the_training_weight_is_the_default(mnl):
     result = tc.whatif(mnl, closed, add=FIRST, revenue="price")
     assert_equals_predict(result, mnl, closed, changed("open", 0, hotel == SECOND))
     assert SECOND not in result["hotel"]
+
+
+def test_new_items_come_from_a_file_as_saved(mnl):
+    Path("new.csv").write_text("hotel;price;stars;review;distance\nInn;120,0;4;4,5;1,0\n")
+    assert tc.whatif(mnl, FRAME, new_items="new.csv").equals(tc.whatif(mnl, FRAME, new_items=NEW))
 
 
 def test_a_logit_diverts_demand_in_proportion_to_shares(mnl):
