@@ -5,6 +5,7 @@ batch_size: 256
 model:
   class_path: TCNet
   init_args:
+    plain: true
     hidden_dim: 32
     num_heads: 4
     dropout: 0.1

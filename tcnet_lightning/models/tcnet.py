@@ -1,15 +1,28 @@
 """The Transformer Choice Net."""
 
-from typing import Literal
+import math
+from statistics import median
+from typing import Any, Literal
 
+import torch
 from torch import nn
 
 from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.logit import solve
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.basket_heads import StopHead
+from tcnet_lightning.models.blending import MOST_TOKENS, blend
 from tcnet_lightning.models.heads import Head
+from tcnet_lightning.models.mnl import solver_inputs
+from tcnet_lightning.models.muon import Muon
+from tcnet_lightning.models.recipe import Recipe
+from tcnet_lightning.nets.ensemble import TCEnsemble
+from tcnet_lightning.nets.rows import ONE_HOT_LEVELS
 from tcnet_lightning.nets.tcnet import TCNetwork, prefers_bfloat16
 from tcnet_lightning.schema import Schema
+
+WORK = 12_000_000  # training rows × members × epochs, about a minute on two cores
+MOST_MEMBERS = 4
 
 
 class TCNet(ChoiceModel):
@@ -18,11 +31,14 @@ class TCNet(ChoiceModel):
     Args:
         hidden_dim: The width of every layer.
         num_heads: Attention heads. They must divide the width.
-        dropout: The share of each sublayer's outputs dropped in training.
+        dropout: The share of each sublayer's outputs dropped in training. Unless `plain`, features drop out too.
         item_ids: Whether the item's id is an input. By default it is, unless a large catalogue has features.
         candidate_flag: Tell the assortment encoder which items are still candidates.
         head: For `multi`: `threshold` judges each item alone, and `stop` picks items in turn until it picks stop.
         samples: For the stop head: the baskets drawn for each situation, to estimate its items' probabilities.
+            By default 64 to 256, by the size of the sets.
+        members: The size of the ensemble. By default it is larger on small tables.
+        plain: The net exactly as in the paper, trained with Adam: no encodings, no logit and no ensemble.
     """
 
     def __init__(
@@ -33,22 +49,79 @@ class TCNet(ChoiceModel):
         item_ids: bool | None = None,
         candidate_flag: bool = False,
         head: Literal["threshold", "stop"] = "threshold",
-        samples: int = 256,
+        samples: int | None = None,
+        members: int | None = None,
+        plain: bool = False,
     ) -> None:
         super().__init__()
         self.hidden_dim, self.num_heads, self.dropout = hidden_dim, num_heads, dropout
         self.item_ids, self.candidate_flag = item_ids, candidate_flag
         self.stop, self.samples = head == "stop", samples
+        self.members, self.plain = members, plain
 
     def build(self, schema: Schema) -> nn.Module:
         if self.stop and schema.task != "multi":
             raise ChoiceError(f"The stop head is for the task `multi`, not `{schema.task}`. Leave out `head`.")
-        return TCNetwork(
-            schema, self.hidden_dim, self.num_heads, self.dropout, self.item_ids, self.candidate_flag, self.stop
-        )
+        shape = schema, self.hidden_dim, self.num_heads, self.dropout
+        if self.plain:
+            if self.members not in (None, 1):
+                raise ChoiceError("The plain TCNet is no ensemble. Leave out `members`, or set `plain` to false.")
+            return TCNetwork(*shape, self.item_ids, self.candidate_flag, self.stop)
+        ids = _ids_help(schema) if self.item_ids is None else self.item_ids
+        return TCEnsemble(*shape, ids, self.candidate_flag, self.stop, self._members(schema))
+
+    def _members(self, schema: Schema) -> int:
+        return _between(1, WORK // (25 * _rows(schema)), MOST_MEMBERS) if self.members is None else self.members
 
     def build_head(self, schema: Schema) -> Head:
         return StopHead(self.samples) if self.stop else super().build_head(schema)
 
+    def default_recipe(self, schema: Schema) -> Recipe:
+        if self.plain:
+            return Recipe()
+        situations = max(schema.situations, 1)
+        batch_size = max(_between(32, situations // 8, 128), min(2 ** int(math.log2(situations) - 6), 1024))
+        steps = math.ceil(situations / batch_size)
+        return Recipe(
+            batch_size=batch_size,
+            max_epochs=_between(10, WORK // (_rows(schema) * self._members(schema)), 60),
+            learning_rate=8e-3,
+            weight_decay=0.05,
+            patience=_between(5, 150 // steps, 12),
+            averaging=1.5,
+        )
+
     def default_precision(self, device: str) -> str:
-        return "bf16-mixed" if device == "cpu" and prefers_bfloat16(self.hidden_dim) else "32-true"
+        fast = device == "cpu" and prefers_bfloat16(self.hidden_dim, self.schema.largest_set)
+        return "bf16-mixed" if fast else "32-true"
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        if not isinstance(self.net, TCEnsemble):
+            return super().configure_optimizers()
+        matrices = set(self.net.matrices())
+        trained = [each for each in self.parameters() if each.requires_grad]
+        groups = ([each for each in trained if (each in matrices) == wanted] for wanted in (True, False))
+        return Muon(next(groups), next(groups), self.recipe.learning_rate, self.recipe.weight_decay)
+
+    def before_training(self, data: Any) -> None:
+        if isinstance(self.net, TCEnsemble) and self.net.logit:
+            solve(self.net.logit, **solver_inputs(data))
+
+    def after_training(self, data: Any) -> None:
+        if isinstance(self.net, TCEnsemble) and self.net.logit:
+            stride = max(_rows(self.schema) // (3 * MOST_TOKENS), 1)
+            blend(self.net, data.batches("val"), solver_inputs(data)["reduce"], stride)
+
+
+def _rows(schema: Schema) -> int:
+    return max(sum(schema.items.counts), 1)
+
+
+def _ids_help(schema: Schema) -> bool:
+    """Whether ids are all there is, or few, or mostly seen often enough to be learnt."""
+    items = schema.items
+    return not schema.has_item_features or len(items) <= ONE_HOT_LEVELS or median(items.counts) >= 100
+
+
+def _between(least: int, value: int, most: int) -> int:
+    return max(least, min(value, most))
