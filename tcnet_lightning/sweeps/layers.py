@@ -53,7 +53,7 @@ def read_layers(entry: Any, beside: Path) -> list[Flat]:
 
 def flatten(config: dict[str, Any], prefix: str = "") -> Flat:
     """A setting's own value, such as a map of items, stays whole."""
-    flat = {}
+    flat: Flat = {}
     for name, value in config.items():
         key = f"{prefix}{name}".replace(".init_args", "", 1)
         if isinstance(value, dict) and "." not in key:

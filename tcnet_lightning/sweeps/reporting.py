@@ -85,7 +85,10 @@ def _table(data: str, entries: list[Entry], baseline: str) -> tuple[str, list[li
 def _show(title: str, header: list[str], rows: list[list[str]]) -> None:
     """The scores fill a terminal of 80 columns, so the rest goes below them."""
     shown = header.index("val") + 1 if "val" in header else 1
-    console.show_table(title, header[:shown], [row[:shown] for row in rows])
+    if shown > 1:
+        console.show_table(title, header[:shown], [row[:shown] for row in rows])
+    else:
+        console.out.print(title, soft_wrap=True)
     for row in rows:
         rest = [f"{name} {text}" for name, text in zip(header[shown:], row[shown:], strict=True) if text]
         console.out.print(f"  {row[0]}: {'; '.join(rest).replace('; settings ', '; ')}", soft_wrap=True)

@@ -69,6 +69,8 @@ def test_the_papers_sweeps_use_its_grid_and_recipe(tcnet, task, datasets, points
         if trial.model != "MNL":
             assert config["training"] | {"learning_rate": 0.001} == paper["training"]
             assert (config["batch_size"], config["trainer"]["max_epochs"]) == (256, 100)
+        if trial.data in ("car", "sushi"):  # which the paper models by their features alone
+            assert trial.config["model.item_constants" if trial.model == "MNL" else "model.item_ids"] is False
         assert ("model.dropout" in trial.config) == trial.model.startswith("TCNet")
 
 
