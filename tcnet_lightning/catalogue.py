@@ -73,7 +73,4 @@ def find(name: str) -> Any:
 
 def import_classes() -> None:
     for name in CLASSES:
-        try:
-            find(name)
-        except ModuleNotFoundError:  # TODO: not written yet
-            continue
+        find(name)

@@ -51,7 +51,7 @@ def _run(name: str, args: list[str]) -> None:
     parser = ArgumentParser(prog=f"tcnet {name}", description=catalogue.COMMANDS[name].summary)
     positional = [key for key, parameter in parameters.items() if parameter.kind is Parameter.POSITIONAL_ONLY]
     for key, parameter in parameters.items():
-        options = _value_options(parameter.annotation) | {"help": helps.get(key)}
+        options: dict[str, Any] = _value_options(parameter.annotation) | {"help": helps.get(key)}
         if key in positional:
             parser.add_argument(key, **options)
         elif parameter.default is Parameter.empty or (name, key) == ("predict", "output"):
@@ -70,4 +70,5 @@ def _value_options(annotation: Any) -> dict[str, Any]:
             return {"nargs": "+", "type": get_args(kind)[0]}
     if bool in kinds:
         return {"nargs": "?", "const": True, "type": bool}
-    return {"type": str if {Any, str} & set(kinds) and dict not in map(get_origin, kinds) else annotation}
+    is_text = any(kind in (Any, str) for kind in kinds) and not any(get_origin(kind) is dict for kind in kinds)
+    return {"type": str if is_text else annotation}

@@ -20,7 +20,7 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)  # the most that it accepts
+        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)  # the most that older versions accept
 
 
 @contextmanager

@@ -94,7 +94,7 @@ class RunFolder:
 
 def _flat(config: Any, prefix: str = "") -> dict[str, Any]:
     """Dotted keys for the settings of each section. A setting's own value, such as a map of items, stays whole."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in config.items() if isinstance(config, dict) else ():
         section = isinstance(value, dict) and (not prefix or key == "init_args")
         flat |= _flat(value, f"{prefix}{key}.") if section else {f"{prefix}{key}": value}

@@ -76,5 +76,6 @@ class Schema:
             return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()})
 
         kinds = {"item_numbers": Number, "customer_numbers": Number, "item_codes": Code, "customer_codes": Code}
-        inputs = {key: tuple(restore(kind, fields) for fields in saved[key]) for key, kind in kinds.items()}
-        return cls(**saved | inputs | {"items": restore(Code, saved["items"])})
+        restored = saved | {"items": restore(Code, saved["items"])}
+        restored.update({key: tuple(restore(kind, fields) for fields in saved[key]) for key, kind in kinds.items()})
+        return cls(**restored)

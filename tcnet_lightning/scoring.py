@@ -67,7 +67,7 @@ def _score(model: ChoiceModel, batches: Batches) -> list[dict[str, float]]:
 
 
 def show_results(name: str, results: dict[str, Any]) -> None:
-    columns = {}
+    columns: dict[str, dict[str, float]] = {}
     for split, uniform in results["uniform"].items():
         columns |= {split: results[split], f"{split}, uniform": uniform}
     scores = next(iter(columns.values()))

@@ -12,7 +12,7 @@ from tcnet_lightning import console
 from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.files import write_text
 
-PRIVATE = {
+PRIVATE: dict[str, Any] = {
     "save_code": False,
     "disable_git": True,
     "console": "off",

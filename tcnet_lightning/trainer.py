@@ -25,7 +25,7 @@ def make_trainer(given: dict[str, Any], model: ChoiceModel) -> Trainer:
         raise ChoiceError("`trainer.precision` must be 32, bf16-mixed or 16-mixed: weights and scores stay in float32.")
     callbacks = _listed(given["callbacks"])
     plugins = [AtomicCheckpointIO(), *_listed(given["plugins"]), *slurm_plugins(given["devices"], given["num_nodes"])]
-    ours = {
+    ours: dict[str, Any] = {
         "accelerator": accelerator,
         "precision": precision,
         "max_epochs": model.recipe.max_epochs,
