@@ -110,7 +110,7 @@ class ChoiceData(LightningDataModule):
         Args:
             schema: A trained model's scaling and vocabularies, to use in place of learning them.
         """
-        self.digest = sources.digest(self.files())
+        stamps, self.digest = sources.stamps(self.files()), sources.digest(self.files())
         path = cache_dir() / "stores" / f"{self._cache_key(schema)}.arrow"
         described = path.with_suffix(".json")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -118,7 +118,7 @@ class ChoiceData(LightningDataModule):
             if not (described.exists() and path.exists()):
                 with console.progress() as bar:
                     bar.add_task("Reading and checking the data", total=None)
-                    write_text(described, json.dumps(self._write_store(path, schema)))
+                    write_text(described, json.dumps(self._write_store(path, schema, stamps)))
         saved = json.loads(described.read_text(encoding="utf-8"))
         self.schema, self.summary = Schema.from_dict(saved["schema"]), saved["summary"]
         self.remembered = saved["remembered"]
@@ -134,9 +134,9 @@ class ChoiceData(LightningDataModule):
         parts = type(self).__qualname__, settings, schema, self.digest, sources.digest(code)
         return xxhash.xxh3_128(repr(parts).encode()).hexdigest()
 
-    def _write_store(self, path: Path, schema: Schema | None) -> dict[str, Any]:
+    def _write_store(self, path: Path, schema: Schema | None, stamps: list[Any]) -> dict[str, Any]:
         table = self.table()
-        if sources.digest(self.files()) != self.digest:
+        if sources.stamps(self.files()) != stamps:
             raise ChoiceError(f"{table.name} changed while it was being read. Run again once it is complete.")
         schema = schema or learn_schema(table, self.task, self.no_purchase, self.no_purchase_copies > 0)
         store = encode(table, schema)

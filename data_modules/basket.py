@@ -75,7 +75,7 @@ class BasketTable(UserTable):
 
     @property
     def roles(self) -> Roles:
-        situation = "|".join(self.key) or "basket"
+        situation = "|".join(self.key) or ("line" if self.item == "basket" else "basket")
         return self.roles_with(situation=situation, item=self.item, chosen=BOUGHT, item_features=self.item_features)
 
     def rows(self) -> Rows:

@@ -56,9 +56,15 @@ def labels(column: pl.Series) -> Labels:
     if not len(column):
         return Labels(np.zeros(0, np.int32), pl.Series(dtype=pl.String))
     distinct = column.unique()
-    physical = column.to_physical() if column.dtype in (pl.Categorical, pl.Enum) else column
-    keys = distinct.to_physical() if physical is not column else distinct
-    codes = physical.replace_strict(keys, np.arange(len(keys)), return_dtype=pl.Int32).to_numpy()
+    if column.dtype in (pl.Categorical, pl.Enum):  # a table of their codes is several times faster than a join
+        known, cells = (
+            (values.to_physical().cast(pl.Int32) + 1).fill_null(0).to_numpy() for values in (distinct, column)
+        )
+        positions = np.empty(known.max() + 1, np.int32)
+        positions[known] = np.arange(len(known))
+        codes = positions[cells]
+    else:
+        codes = column.replace_strict(distinct, np.arange(len(distinct)), return_dtype=pl.Int32).to_numpy()
     text = distinct.to_frame("id").select(as_text("id", column.dtype)).to_series()
     return Labels(codes, text).renamed(text.fill_null(""))
 

@@ -97,6 +97,8 @@ class _Reader:
         if isinstance(raw, Labels) and words is not None:
             if text_allowed and cells.is_text(raw, values, words):
                 return cells.levels(raw)[self.order]
+            if raw.names.str.contains(r"^-?\d+,\d+$").any():
+                advice += " For decimal commas, set `decimal`."
             self.report_cells(column, raw[self.order], words[self.order], advice)
         return values[self.order]
 

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Literal
 
 import polars as pl
@@ -42,6 +43,7 @@ class Grid:
         return cls(header or names, lambda places: frame.select(pl.nth(at).alias(str(at)) for at in places))
 
 
+@lru_cache(maxsize=4096)
 def plain(name: str) -> str:
     """A column's name, whatever its case, spaces and underscores."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())

@@ -113,6 +113,13 @@ def digest(paths: Sequence[Source]) -> str:
     return total.hexdigest()
 
 
+def stamps(paths: Sequence[Source]) -> list[Any]:
+    """Values that change when a source is written to. For a file they cost far less than its digest."""
+    files = (Path(source) for source in paths if is_path(source) and not _on_hub(source))
+    stats = [file.stat() for file in files if file.exists()]
+    return [*((s.st_ino, s.st_size, s.st_mtime_ns) for s in stats), digest(list(filter(_on_hub, paths)))]
+
+
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     """Turn a reader's failure into a message about the file."""

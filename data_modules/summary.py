@@ -51,7 +51,8 @@ def _columns(table: Table) -> dict[str, list[str]]:
     """The role of each column that is no feature, and how it was read."""
     kinds = {
         "ids": ("situation", "item", "group"),
-        "yes or no": ("chosen", "available", "taken"),
+        "choices": ("chosen",),
+        "yes or no": ("available", "taken"),
         "numbers": ("weight",),
         "splits": ("split_column",),
         "times": ("time_column",),

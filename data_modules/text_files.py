@@ -19,7 +19,7 @@ from tcnet_lightning import console
 from tcnet_lightning.data_modules.headers import TOP_ROWS, Form, Grid, find_header, held, without_empty_rows
 from tcnet_lightning.errors import ChoiceError
 
-BLOCK = 1 << 22
+BLOCK = 1 << 20
 DELIMITERS = ",;|\t"
 CELL_ENDS = re.compile(f"[{DELIMITERS}\"']")
 WINDOWS_ENCODINGS = ["utf_16", "utf_16_le", "cp1252", "cp1250", "cp1251", "cp1253", "cp932", "gb18030", "cp949"]
@@ -35,7 +35,7 @@ def open_text(path: Path, name: str, wanted: Sequence[str], form: Form, ragged: 
     """A text table, whose cells stay as typed. The rows of a `ragged` one may have any length."""
     opener, ending = _as_utf8(path, name, form.encoding)
     with opener() as stream:
-        top = stream.read(BLOCK // 4).decode(errors="ignore")
+        top = stream.read(BLOCK).decode(errors="ignore")
     skipped = len(codecs.BOM_UTF8) * top.startswith("\ufeff")
     lines = list(islice(io.StringIO(top.removeprefix("\ufeff"), newline=""), TOP_ROWS))
     if not "".join(lines).strip():
@@ -55,8 +55,8 @@ def open_text(path: Path, name: str, wanted: Sequence[str], form: Form, ragged: 
         stream.read(skipped)
         return stream
 
-    if last_line := ending[max(ending.rfind(b"\n"), ending.rfind(b"\r")) + 1 :].decode(errors="ignore"):
-        _check_ending(name, last_line, "" if ragged or not header[-1] else delimiter, quote)
+    if not ending.endswith((b"\n", b"\r")):
+        _check_ending(name, ending.decode(errors="ignore").splitlines(), None if ragged else delimiter, quote)
     if ragged:
         if not form.delimiter and not (first and len(header) > 1):
             _check_unrivalled(delimiter, lines, name)
@@ -94,8 +94,9 @@ def _end_if_utf8(opener: Opener) -> bytes | None:
     with opener() as stream:
         while block := stream.read(BLOCK):
             try:
-                if decoder.decode(block)[:100].count("\0") > 10:  # UTF-16 without its mark
+                if block[:100].count(0) > 10:  # UTF-16 without its mark
                     return None
+                decoder.decode(block)
             except UnicodeDecodeError:
                 return None
             ending = block
@@ -139,10 +140,12 @@ def _check_unrivalled(delimiter: str, lines: Sequence[str], name: str) -> None:
         raise ChoiceError(f"{name}: its items may be parted by {delimiter!r} or by {rivals[0]!r}. Set `delimiter`.")
 
 
-def _check_ending(name: str, last_line: str, delimiter: str, quote: str) -> None:
+def _check_ending(name: str, lines: Sequence[str], delimiter: str | None, quote: str) -> None:
     """A last line without a line break may be whole, or may be where the file was cut."""
+    *others, last_line = lines or [""]
     open_quote = re.search(rf"[{DELIMITERS}]{quote}[^{quote}]*$", last_line) and last_line.count(quote) % 2
-    if open_quote or (last_line[-1] == delimiter and last_line.strip(delimiter)):
+    lacks_cell = delimiter and last_line.endswith(delimiter) and last_line.strip(delimiter)
+    if open_quote or (lacks_cell and not any(line[-1:] == delimiter for line in others)):
         raise ChoiceError(f"{name} looks cut off at {last_line[-40:]!r}. If it is whole, end it with a line break.")
     console.note(f"{name} ends without a line break. Check that it is not cut off: {last_line[-40:]!r}")
 
@@ -207,8 +210,9 @@ class _Text:
         }
         last_cell = ""
         try:
-            for block in pyarrow.csv.open_csv(self.body(), **options):
-                if len(frame := pl.DataFrame(block)):
+            blocks = iter(pyarrow.csv.open_csv(self.body(), **options))
+            while several := list(islice(blocks, 16)):  # Arrow is fastest on small blocks, and polars on large ones
+                if len(frame := pl.DataFrame(pa.concat_batches(several))):
                     last_cell = frame[every[-1]][-1] or ""
                     yield without_empty_rows(frame)
         except pa.ArrowInvalid as error:

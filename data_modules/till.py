@@ -69,6 +69,8 @@ def read_till(
     log = with_ids(typed := collect(frame, name), settings.key)
     for column in settings.key:
         refuse_empty_ids(name, column, (log[column] == "").to_numpy())
+    if not settings.key and situation in log.columns:
+        raise ChoiceError(f"{name}: the name {situation!r} is kept for the baskets' ids. Give that column as `basket`.")
     ids = _joined(settings.key) if settings.key else pl.int_range(1, pl.len() + 1).cast(pl.String)
     frame, notes = settings.trim(log.lazy().with_columns(ids.alias(situation)), name, filtered)
     log, problems = frame.collect(), {}
@@ -88,11 +90,11 @@ def read_till(
         lines = _one_item_a_row(log, item, settings.item_separator)
         amount = np.ones(len(lines))
         for column in (column for column in amounts if column in log.columns):
-            values = cells.numbers(cells.labels(lines[column]))[0]
-            if len(unclear := lines.filter(~np.isfinite(values))):
+            numbers = cells.numbers(cells.labels(lines[column]))[0]
+            if len(unclear := lines.filter(~np.isfinite(numbers))):
                 where = unclear[situation].unique(maintain_order=True)
                 problems[column] = problem(column, holding(unclear[column]), where, "It must be a number in every row.")
-            amount *= np.nan_to_num(values, nan=1)
+            amount *= np.nan_to_num(numbers, nan=1)
         net = lines.select(situation, item).with_columns(pl.Series(BOUGHT, amount))
         net = net.group_by(situation, item, maintain_order=True).sum()
         bought = net.filter(pl.col(BOUGHT) > 1e-9).drop(BOUGHT)  # a return may cancel a weight only up to rounding

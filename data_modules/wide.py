@@ -10,7 +10,7 @@ from tcnet_lightning.data_modules import cells
 from tcnet_lightning.data_modules.rows import Roles, Rows, holding, problem
 from tcnet_lightning.data_modules.sources import Source, collect, name_of
 from tcnet_lightning.data_modules.user_table import UserTable, Value
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.errors import ChoiceError, some
 from tcnet_lightning.schema import NO_PURCHASE_NAME
 
 SLOT = "{item}"
@@ -59,7 +59,7 @@ class WideTable(UserTable):
     def roles(self) -> Roles:
         return self.roles_with(
             situation=self.situation or "situation",
-            item="item",
+            item="alternative" if self.choice == "item" else "item",
             chosen=self.choice,
             item_features=list(self.item_features),
             available=self.available,
@@ -85,6 +85,7 @@ class WideTable(UserTable):
         patterns = {name: name for name in filter(None, own)} | self.item_features
         made = [*patterns, roles.item, *([] if self.situation else [roles.situation])]
         taken_names = [*roles.of_situations, self.situation, None if labels else roles.chosen]
+        taken_names += [column for column in self.filtered if column == roles.situation]
         if clash := [name for name in made if made.count(name) > 1 or name in taken_names]:
             raise ChoiceError(f"The name {clash[0]!r} would stand for two columns. Rename the feature or the column.")
         return patterns
@@ -98,46 +99,53 @@ class WideTable(UserTable):
             raise ChoiceError(f"{pattern!r} must be a pattern of columns, with {SLOT} in place of the item's name.")
         return {item: pattern.replace(SLOT, item) for item in self.names}
 
-    def _lengthen(self, source: Source, roles: Roles, known: dict[str, Parts]) -> Rows:
-        name, patterns = name_of(source), self._patterns(roles)
+    def _read(
+        self, source: Source, roles: Roles, known: dict[str, Parts]
+    ) -> tuple[pl.LazyFrame, dict[str, Parts], list[str]]:
+        """The wide columns, which of them make up each long column, and notes on those that an item lacks."""
+        patterns = self._patterns(roles)
         parts = {column: known.get(column) or self._expand(column, pattern) for column, pattern in patterns.items()}
         may_lack = [
-            c for c in (*self.item_features, self.available) if isinstance(patterns.get(c), str) and c not in known
+            column
+            for column, pattern in patterns.items()
+            if column in (*self.item_features, self.available) and isinstance(pattern, str) and column not in known
         ]
-        coded = [roles.chosen] if roles.chosen and roles.chosen not in parts else []
-        filtered = self.filtered if roles.chosen else []
 
-        def columns_of(names: Sequence[str]) -> list[str]:
-            return [part for n in names for part in parts.get(n, {n: n}).values() if isinstance(part, str)]
+        def wide(columns: Sequence[str]) -> list[str]:
+            return [part for c in columns for part in parts.get(c, {c: c}).values() if isinstance(part, str)]
 
-        required = [*filter(None, [self.situation]), *roles.of_situations, *coded, *filtered]
-        required += columns_of([column for column in parts if column not in may_lack])
-        numbers = columns_of([column for column in roles.numbers if column not in coded])
-        frame = self.read(source, required, numbers, optional=columns_of(may_lack))
+        required = [c for c in roles.columns if c not in (*may_lack, roles.item, roles.situation)]
+        required = [*filter(None, [self.situation]), *wide(required), *(self.filtered if roles.chosen else [])]
+        numbers = [column for column in roles.numbers if column in parts or column != roles.chosen]
+        frame = self.read(source, required, wide(numbers), optional=wide(may_lack))
         present, notes = frame.collect_schema().names(), []
-        if empty := [column for column in may_lack if not set(parts[column].values()) & set(present)]:
-            self.read(source, [columns_of([column])[0] for column in empty], [])  # raises, with the nearest names
+        if empty := [column for column in may_lack if not set(wide([column])) & set(present)]:
+            self.read(source, [wide([column])[0] for column in empty], [])  # raises, with the nearest names
         for column in may_lack:
-            if lacking := [part for part in parts[column].values() if part not in present]:
-                outcome = "always available" if column == self.available else f"without {column}"
-                notes.append(f"There is no column {', '.join(map(repr, lacking))}: such an item is {outcome}.")
-            parts[column] = {item: part for item, part in parts[column].items() if part in present}
-        if roles.chosen:
-            self._parts = parts
+            if lacking := {item: part for item, part in parts[column].items() if part not in present}:
+                outcome = "availability is taken as 1" if column == self.available else f"{column} is missing"
+                notes.append(f"No column {some(list(lacking.values()))}: {outcome} for {some(list(lacking))}.")
+                parts[column] = {item: part for item, part in parts[column].items() if item not in lacking}
+        return collect(frame, name_of(source)).lazy(), parts, notes
 
-        frame = collect(frame, name).lazy()
+    def _lengthen(self, source: Source, roles: Roles, known: dict[str, Parts]) -> Rows:
+        name, (frame, parts, notes) = name_of(source), self._read(source, roles, known)
         if not self.situation:
             frame = frame.with_columns(pl.int_range(1, pl.len() + 1).alias(roles.situation))
-        frame, trimmed = self.trim(frame, name, filtered)
-        kinds = frame.collect_schema()
-        lists = [self._by_item(kinds, parts[c], 1 if c == self.available else None).alias(c) for c in parts]
-        lists.append(pl.lit(self.names, pl.List(pl.String)).alias(roles.item))
-        long = frame.select(*dict.fromkeys([roles.situation, *roles.of_situations, *coded]), *lists)
-        long = long.explode(*parts, roles.item)
+        if roles.chosen:
+            frame, trimmed = self.trim(frame, name, self.filtered)
+            self._parts, notes = parts, [*trimmed, *notes]
+
+        kinds, coded = frame.collect_schema(), bool(roles.chosen) and roles.chosen not in parts
+        long = frame.select(
+            *dict.fromkeys([roles.situation, *roles.of_situations, *[self.choice] * coded]),
+            *(self._by_item(kinds, parts[c], 1 if c == self.available else None).alias(c) for c in parts),
+            pl.lit(self.names, pl.List(pl.String)).alias(roles.item),
+        ).explode(*parts, roles.item)
         if coded:
             picked = cells.comparable(pl.col(self.choice)).replace_strict(self.codes, default=None)
             long = long.with_columns(picked.eq_missing(pl.col(roles.item)).alias(self.choice))
-        return Rows(name, long, roles, [*trimmed, *notes], self._problems(frame, roles, bool(coded)))
+        return Rows(name, long, roles, notes, self._problems(frame, roles, coded))
 
     def _by_item(self, kinds: pl.Schema, parts: Parts, absent: int | None) -> pl.Expr:
         values = [parts.get(item, absent) for item in self.names]

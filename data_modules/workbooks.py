@@ -31,10 +31,13 @@ def open_workbook(path: Path, name: str, wanted: Sequence[str], form: Form) -> G
         # With the header out of the way, numbers and dates keep their type and their precision.
         cells = book.load_sheet(sheet, header_row=None, skip_rows=first, schema_sample_rows=None).to_polars()
     except fastexcel.FastExcelError as error:
-        raise OSError(str(error)) from error
+        raise ChoiceError(
+            f"{name} is cut off or damaged, or is a zip archive to unpack first.\n  {str(error).splitlines()[0]}"
+        ) from error
     if len(header) != cells.width:
         raise ChoiceError(f"{name} has {cells.width} columns, but `columns` names {len(header)}.")
-    # A workbook has no integers, but an id of 7 must not come out as 7.0.
+    # A workbook has no integers or plain dates, but an id of 7 must not come out as 7.0, nor a day as its midnight.
     whole = [c.name for c in cells if c.dtype.is_float() and ((c == c.round()) & (c.abs() < 2**53)).all()]
-    cells = cells.cast(dict.fromkeys(whole, pl.Int64))
+    days = [c.name for c in cells if c.dtype == pl.Datetime and (c == c.dt.truncate("1d")).all()]
+    cells = cells.with_columns(pl.col(whole).cast(pl.Int64), pl.col(days).cast(pl.Date))
     return Grid.of(without_empty_rows(cells.cast({pl.Null: pl.String})).lazy(), header)

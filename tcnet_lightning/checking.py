@@ -26,8 +26,10 @@ def check(data: Any = None, *, config: str | Path | Sequence[str | Path] = (), f
         config: YAML files, as for `fit`.
         flags: Arguments as on the command line: those of `fit`, or one file.
     """
-    if len(flags) == 1 and not flags[0].startswith("-"):
-        data, flags = flags[0], ()
+    if flags and not flags[-1].startswith("-") and list(flags[:-1]) in ([], ["--input"]):
+        data, flags = flags[-1], ()
+    if data is None and not (config or flags):
+        raise ChoiceError("Give `--config FILE` to check its data, or a table's path for a proposed config.")
     if isinstance(data, str | Path) and Path(data).suffix in (".yaml", ".yml"):
         data, config = None, data
     if not isinstance(data, ChoiceData | dict | None):

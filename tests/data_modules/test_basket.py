@@ -1,3 +1,4 @@
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +36,7 @@ def baskets(log=LOG, **settings):
         ("Sales\nid,item,more\n1,tea,bun\n2,bun,\n3,pie\n", {"one_per_line": True}),
         ('id,item\n1,"tea, bun"\n2,bun\n3,pie\n', {"item_separator": ","}),
         (frame("id item more", (1, "tea", "bun"), (2, "bun", None), (3, None, "pie")), {"one_per_line": True}),
-        (pd.DataFrame({"item": [["tea", "bun"], ["bun"], ["pie"]]}), {"basket": None}),
+        (pd.DataFrame({"basket": [["tea", "bun"], ["bun"], ["pie"]]}), {"basket": None, "item": "basket"}),
         ("id,item,n\n1,tea,2\n1,bun,0.5\n2,bun,1\n2,pie,1\n2,pie,-1\n3,pie,1\n3,tea,0\n", {"quantity": "n"}),
     ],
 )
@@ -48,6 +49,13 @@ def test_every_layout_gives_the_same_baskets(log, settings):
 def test_a_key_of_several_columns():
     table = baskets(LOG.with_columns(id=1), basket=["shop", "id"]).checked()
     assert chosen_sets(table) == {"A|1": {"tea", "bun"}, "B|1": {"bun", "pie"}}
+
+
+def test_ids_match_between_a_workbook_and_a_text_file():
+    frame("day item more", (date(2024, 3, 1), 7, 8), (date(2024, 3, 2), 8, None)).write_excel("log.xlsx")
+    Path("offers.csv").write_text("day,item\n2024-03-01,7\n2024-03-01,8\n2024-03-02,8\n")
+    table = baskets(Path("log.xlsx"), basket="day", one_per_line=True, offers="offers.csv").checked()
+    assert chosen_sets(table) == {"2024-03-01": {"7", "8"}, "2024-03-02": {"8"}}
 
 
 def test_offers_give_the_sets_and_their_prices():

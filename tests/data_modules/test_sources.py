@@ -40,6 +40,7 @@ SAVED = {
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no final line break": CLEAN.rstrip(),
+    "empty last cells, no final line break": CLEAN.replace("\n", ",\n").replace(",\n", ",note\n", 1).rstrip(),
     "Windows": CLEAN.encode("cp1252"),
     "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "decomposed accent": CLEAN.replace("é", "e\u0301", 1),
@@ -178,3 +179,17 @@ def test_rows_can_be_left_out_and_columns_derived():
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(ChoiceError, match=message):
         table(CLEAN, **settings).checked()
+
+
+def test_a_file_that_grows_while_it_is_read_is_refused(monkeypatch):
+    data = table(CLEAN + "9,a,1,1\n")
+    read = data.table
+
+    def read_then_grow():
+        result = read()
+        Path("t.csv").write_text(CLEAN + "9,a,1,1\n10,a,1,1\n")
+        return result
+
+    monkeypatch.setattr(data, "table", read_then_grow)
+    with pytest.raises(ChoiceError, match="changed while"):
+        data.prepare()

@@ -57,6 +57,7 @@ def test_a_feature_can_be_given_item_by_item():
             {"items": {"bus": 1, "car": 2, "no_purchase": 0}},
             {"1": {"car"}, "2": set(), "3": set()},
         ),
+        (SURVEY.rename({"choice": "item"}), {"choice": "item"}, {"1": {"car"}, "2": {"bus"}, "3": {"bus"}}),
         (SURVEY, {"situation": "id"}, {"30": {"car"}, "10": {"bus"}, "20": {"bus"}}),
         (
             SURVEY.with_columns(got_bus=pl.Series([1, 0, 1]), got_car=pl.Series([1, 0, 0])),
