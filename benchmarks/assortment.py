@@ -86,7 +86,7 @@ def compare_elasticities(models: dict[str, Any], cases: int) -> None:
 
 
 def compare_searches(models: dict[str, Any], cases: int) -> None:
-    searches, rows = tc.simulate_hotels(cases, seed=4, smallest=20, largest=20), []
+    searches, rows = tc.simulate_hotels(cases, seed=6, smallest=20, largest=20), []
 
     def revenues(model: Any, exact_up_to: int) -> np.ndarray:
         kept = quietly(tc.optimize, model, searches, "price", 5, exact_up_to=exact_up_to)

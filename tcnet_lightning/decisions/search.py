@@ -16,6 +16,7 @@ Objective: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 CELLS = 2**22  # plans × slots held at once
 SWAPS = 1024  # tried from one plan; where there are more, the most promising
+SMALL_PLANS = 1500
 DRAWS = 32  # random plans, of which a climb starts from the best
 MOST_PRICES = np.iinfo(np.int8).max
 NOISE = 1e-9  # a relative gain below this is rounding
@@ -75,8 +76,10 @@ class _Best:
         return values
 
     def propose_to_all(self, plans: np.ndarray) -> None:
-        for who in blocks(np.arange(len(self.problems)), plans.size):
-            self.propose(who, np.broadcast_to(plans, (len(who), *plans.shape)))
+        """Plans [M, L] for every problem alike, or [P, M, L]."""
+        plans = np.broadcast_to(plans, (len(self.problems), *plans.shape[-2:]))
+        for who in blocks(np.arange(len(plans)), plans[0].size):
+            self.propose(who, plans[who])
 
 
 def blocks(numbers: np.ndarray, cells_each: int) -> Iterator[np.ndarray]:
@@ -96,27 +99,47 @@ def enumerate_plans(objective: Objective, space: Space, problems: np.ndarray) ->
 def local_search(objective: Objective, space: Space, problems: np.ndarray, starts: int) -> np.ndarray:
     """[P, L] for each problem, the best of the local optima reached from `starts` plans."""
     best, everyone = _Best(objective, space, problems), np.arange(len(problems))
-    for plans in _starts(space, starts):
-        climbers = _Best(objective, space, problems)
+    random = np.random.default_rng(0)
+
+    def climb(plans: np.ndarray) -> None:
+        climbers, active = _Best(objective, space, problems), everyone
         climbers.propose_to_all(plans)
-        active = everyone
         while len(active):
             before = climbers.values[active]
             for who in blocks(active, space.slots * max(space.slots * (space.prices + 1), SWAPS)):
                 _step(climbers, who)
             active = active[climbers.values[active] > before]
         best.propose(everyone, climbers.plans[:, None])
+
+    kicks = starts // 4
+    for plans in islice(_starts(space, starts - kicks, random), starts - kicks):
+        climb(plans)
+    for _ in range(kicks):
+        climb(_kicked(space, best.plans, random))
     return best.plans
 
 
-def _starts(space: Space, count: int) -> Iterator[np.ndarray]:
+def _kicked(space: Space, plans: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """[P, M, L] each plan with half of its free items exchanged at random, which is further than a swap can see."""
+    priority, free = random.random((DRAWS, space.slots)), np.arange(space.slots) >= space.musts
+    inside, outside = (plans[:, None] > 0) & free, plans[:, None] == 0
+    held = inside.sum(2, keepdims=True)
+    count = np.minimum(np.minimum(held // 2 + 1, held), outside.sum(2, keepdims=True))
+    leaving, joining = (np.where(side, priority, 2).argsort(2).argsort(2) < count for side in (inside, outside))
+    levels = random.integers(1, space.prices + 1, priority.shape, np.int8)
+    return np.where(joining, levels, plans[:, None] * ~leaving)
+
+
+def _starts(space: Space, count: int, random: np.random.Generator) -> Iterator[np.ndarray]:
     """For each climb, plans [M, L] of which it starts from the best. They are the same for every problem."""
     slots, middle = np.arange(space.slots), np.int8((space.prices + 1) // 2)
     # Without a size limit, a logit's best assortment is always one of these.
     yield (slots < np.array(space.sizes)[:, None]) * middle
-    random, free = np.random.default_rng(0), slots[space.musts :]
-    leads = np.array_split(random.permutation(free), max(1, (count + 1) // 3))
-    for climb in range(1, count):
+    # Items that sell well only together, or only alone, are found by trying all the small plans.
+    yield np.array(list(islice(space.plans(), SMALL_PLANS)))
+    free = slots[space.musts :]
+    leads = np.array_split(random.permutation(free), max(1, count // 3))
+    for climb in range(1, count - 1):
         # In turn: the smallest plans, in which each item gets to lead; plans of any size; and one full plan.
         lead = leads[climb // 3] if climb % 3 == 1 else free[:0]
         sizes = np.full(len(lead), min(max(space.smallest, space.musts + 1), space.largest))

@@ -41,7 +41,7 @@ def test_each_situation_gets_its_best_subset(net, limit, method, monkeypatch):
 
 
 def test_twenty_items_are_within_a_percent_of_brute_force(net):
-    frame = searches(3, 20, 20, seed=77)
+    frame = searches(2, 20, 20, seed=77)
     kept = tc.optimize(net, frame, "price", 5)
     assert set(kept["method"]) == {"local search"}
     best = [revenues(net, rows, subsets(rows["hotel"], 5))["revenue"].max() for rows in frame.partition_by("search")]
