@@ -14,7 +14,7 @@ COMMANDS = {
     "validate": Command("scoring", "Score a trained model on its validation rows."),
     "test": Command("scoring", "Score a trained model on its test rows."),
     "predict": Command("prediction", "Give the probability of each row of a table."),
-    "check": Command("checking", "Read the data without training: its statistics, and every problem found."),
+    "check": Command("checking", "Check the data without training, or propose a config for a file."),
     "sweep": Command("sweeps.running", "Run data × models × grid × seeds, here or as a SLURM array."),
     "report": Command("sweeps.reporting", "Make the leaderboard of a sweep."),
     "explain": Command("analyses.explaining", "Draw attention maps, item latents and calibration."),
