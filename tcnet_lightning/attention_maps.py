@@ -88,7 +88,7 @@ def _heat_map(axes: Any, title: str, one: AttentionMap, points: float) -> None:
     axes.set_axis_off()
     axes.pcolormesh(one.weights, cmap="Blues", vmin=0, vmax=highest)
     axes.invert_yaxis()
-    scale = f"white 0, darkest {highest:.2g}" + "; most attended items" * bool(cropped)
+    scale = f"shades from 0 to {highest:.2g}" + "; most attended items" * bool(cropped)
     axes.text(0.5, 1.02, f"{title}\n{scale}", transform=axes.transAxes, ha="center", va="bottom")
     for position, name in enumerate(one.rows):
         axes.text(0, position + 0.5, f"{label(name)} ", size=points, ha="right", va="center")

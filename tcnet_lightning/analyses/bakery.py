@@ -19,6 +19,7 @@ from tcnet_lightning.figures import BLUE, GREY, ORANGE, figure
 from tcnet_lightning.files import write_text
 
 CONTROLS = 10
+BASKET_SIZES = (2, 4)
 
 
 class Probe(NamedTuple):
@@ -48,21 +49,23 @@ def _names(study: Study, view: View, batch: Batch) -> list[str]:
 
 def attention_on_bakery(study: Study) -> pl.DataFrame:
     view = _trained(study, width=32, heads=1, rate=0.001)
-    store, maps = view.batches.slicer.store, {}
+    store, maps, results = view.batches.slicer.store, {}, []
     bought = store.total(store.chosen)[view.batches.situations]
-    for size in (2, 4):
+    for size in BASKET_SIZES:
         position = int(view.batches.situations[np.abs(bought - size).argmin()])
-        batch = view.batch(position)
+        receipt, batch = view.situation_id(position), view.batch(position)
         names = np.array(_names(study, view, batch))
+        maps[receipt] = attention_maps(view.model, batch, names.tolist())
         taken, label = (", ".join(names[mask[0].numpy()]) or "nothing" for mask in (~batch.candidates, batch.chosen))
-        title = f"Receipt {view.situation_id(position)}. Taken: {taken}. Next: {label}"
-        maps[title] = attention_maps(view.model, batch, names.tolist())
-    draw_attention(study.folder / "attention.png", maps)
-    weights = attention_table(maps)
-    write_text(study.folder / "attention.csv", weights.write_csv())
-    received = weights.group_by("situation", "layer", "to", maintain_order=True).agg(mean_weight=pl.mean("weight"))
-    strongest = received.filter(pl.col("mean_weight") == pl.max("mean_weight").over("situation", "layer"))
-    return study.report("The item that draws the most attention", strongest.rename({"to": "item"}))
+        probability, likeliest = view.model.probabilities(batch)[0].max(0)
+        results.append((receipt, taken, label, str(names[likeliest]), probability.item()))
+    titled = {
+        f"Receipt {receipt}. Taken: {taken}. Next: {label}": maps[receipt] for receipt, taken, label, *_ in results
+    }
+    draw_attention(study.folder / "attention.png", titled)
+    write_text(study.folder / "attention.csv", attention_table(maps).write_csv())
+    columns = ["receipt", "taken", "next", "likeliest", "probability"]
+    return study.report("The test receipts in the figure", pl.DataFrame(results, columns, orient="row"))
 
 
 def probes(study: Study) -> pl.DataFrame:

@@ -9,11 +9,12 @@ import torch
 
 from tcnet_lightning.analyses.view import View
 from tcnet_lightning.batch import Batch
-from tcnet_lightning.figures import BLUE, label
+from tcnet_lightning.figures import BLUE, GREY, label
 
 MOST_SITUATIONS = 5_000
 MOST_ITEMS = 500
 MOST_NAMES = 60
+SHIFTS = 0.005 * np.array(sorted(range(-20, 21), key=abs))
 
 
 @torch.no_grad()
@@ -50,8 +51,16 @@ def tsne(vectors: np.ndarray) -> np.ndarray:
 
 
 def draw_map(axes: Any, points: np.ndarray, names: Sequence[str], colours: Any = BLUE) -> None:
-    axes.scatter(*points.T, c=colours, s=22)
-    for name, point in zip(names[:MOST_NAMES], points, strict=False):
-        axes.annotate(label(name), point, (3, 3), textcoords="offset points", size=7)
-    axes.set(xticks=[], yticks=[])
-    axes.margins(0.12)
+    """For axes of about six inches square. A name moves up or down until it is clear of those before it."""
+    points = (points - points.min(0)) / np.ptp(points, axis=0).clip(min=1e-9)
+    axes.scatter(*points.T, c=colours, s=22, zorder=3)
+    taken = np.zeros((0, 3))  # each name's left, right and height
+    leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.4, "relpos": (0, 0.5), "shrinkA": 0}
+    for name, (x, y) in zip(map(label, names[:MOST_NAMES]), points, strict=False):
+        left, right = x + 0.02, x + 0.02 + 0.012 * len(name)
+        in_the_way = taken[(taken[:, 0] < right) & (left < taken[:, 1]), 2]
+        in_the_way = np.append(in_the_way, points[(left < points[:, 0]) & (points[:, 0] < right), 1])
+        height = y + SHIFTS[(np.abs(y + SHIFTS[:, None] - in_the_way) > 0.02).all(1).argmax()]
+        axes.annotate(name, (x, y), (left, height), size=7, va="center", arrowprops=leader)
+        taken = np.vstack([taken, [left, right, height]])
+    axes.set(xticks=[], yticks=[], xlim=(-0.05, 1.2), ylim=(-0.1, 1.1))

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -23,7 +24,7 @@ from tcnet_lightning.nets.mnl import MNLNetwork
 from tcnet_lightning.run_folder import RunFolder
 
 WIDTH = {"model.hidden_dim": 32}
-MODELS = {
+MODELS: dict[str, dict[str, Any]] = {
     "TCNet": WIDTH,
     "DeepMNL": WIDTH,
     "AssortNet": WIDTH,
@@ -64,7 +65,7 @@ def timing(study: Study) -> pl.DataFrame:
         solve(MNLNetwork(data.schema), replace(data.batches("train"), scoring_tokens=SOLVER_TOKENS))
         seconds["MNL (whole solve)"] = time.perf_counter() - started
     title = f"Seconds per epoch on {data.schema.situations:,} {source} searches"
-    with figure(study.folder / "seconds.png", 6, 3.2) as drawn:
+    with figure(study.folder / "seconds.png", 7, 3.2) as drawn:
         axes = drawn.subplots()
         axes.bar_label(axes.barh(list(seconds), list(seconds.values()), color=BLUE), fmt="%.2f", padding=3)
         axes.set(title=title, xlabel="Seconds")

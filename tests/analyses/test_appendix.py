@@ -41,12 +41,12 @@ def test_c_probes_held_out_items_beside_untrained_networks(tmp_path):
 
 def test_d1_labels_the_maps_with_the_goods(tmp_path):
     public_files.write("bakery", tmp_path)
-    tc.paper("D1", "out", data_dir=str(tmp_path), epochs=1)
-    weights = pl.read_csv("out/attention.csv").filter(layer="cross")
-    assert weights["situation"].n_unique() == 2
-    for (title,), one in weights.group_by("situation"):
-        taken = {name.removesuffix(" (taken)") for name in set(one["to"]) - set(one["item"])}
-        assert one["to"].n_unique() == 50 and taken == set(title.split(". ")[1].removeprefix("Taken: ").split(", "))
+    results = tc.paper("D1", "out", data_dir=str(tmp_path), epochs=1)
+    assert len(results) == 2
+    for receipt in results.itertuples():
+        cross = pl.read_csv("out/attention.csv").filter(layer="cross", situation=int(receipt.receipt))
+        assert cross["to"].n_unique() == 50 and {receipt.next, receipt.likeliest} < set(cross["item"])
+        assert set(cross["to"]) - set(cross["item"]) == {f"{name} (taken)" for name in receipt.taken.split(", ")}
 
 
 def test_e_times_every_model_and_says_that_its_data_is_simulated(tcnet):

@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import polars as pl
 import pytest
 import torch
@@ -7,6 +12,15 @@ from tests.callbacks.recording import RECORDER, Recorder
 from tests.shopping import baskets, fit, lowest_f1_loss, paper_net, scores_at, with_predictions
 
 FRAME = baskets(100)
+TWO_RANKS = """
+from tcnet_lightning.data_modules.batching import SCORING_TOKENS
+from tests.shopping import fit, paper_net
+
+SCORING_TOKENS["cpu"] = 48  # 19 of the 20 validation baskets fill a batch, and the next leaves one rank a filler
+for head in ("threshold", "stop"):
+    trainer = {"max_epochs": 2, "devices": 2, "accelerator": "cpu"}
+    fit("baskets.csv", run_dir=head, trainer=trainer, **paper_net(head=head, samples=32))
+"""
 
 
 class Shifted(tc.DeepMNL):
@@ -35,6 +49,18 @@ def test_each_checkpoint_holds_the_threshold_of_its_own_weights(head, monkeypatc
     assert threshold_of("run/best.ckpt") == run.metrics["test"]["threshold"] != threshold_of("run/last.ckpt")
     assert_tuned("run/best.ckpt", contrary)
     assert_tuned("run/last.ckpt", contrary)
+
+
+def test_two_ranks_find_the_threshold_that_is_best_for_all_rows(pytestconfig):
+    FRAME.write_csv("baskets.csv")
+    Path("script.py").write_text(TWO_RANKS)
+    environment = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(pytestconfig.rootpath)}
+    subprocess.run([sys.executable, "script.py"], env=os.environ | environment, check=True, timeout=600)
+    for head in ("threshold", "stop"):
+        assert_tuned(f"{head}/best.ckpt", FRAME)
+        assert_tuned(f"{head}/last.ckpt", FRAME)
+        rows, curve = with_predictions(head, FRAME.filter(split="val")), pl.read_csv(f"{head}/threshold_curve.csv")
+        assert curve["f1_loss"].min() == pytest.approx(lowest_f1_loss(rows))
 
 
 def test_the_threshold_follows_changes_after_training_and_never_sees_test_rows():
