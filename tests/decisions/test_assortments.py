@@ -7,10 +7,16 @@ import pytest
 
 import tcnet_lightning as tc
 from benchmarks.assortment import true_optimum, true_revenue
-from tcnet_lightning.decisions import market
+from tcnet_lightning.decisions import market, search
 from tests.decisions.references import revenues, searches, subsets, with_probabilities
 
 BOTH_WAYS = pytest.mark.parametrize(("limit", "method"), [(10_000, "exact"), (0, "local search")])
+
+
+@pytest.fixture
+def climbing(monkeypatch):
+    """On cases this small, the local search would otherwise start by trying every plan."""
+    monkeypatch.setattr(search, "SMALL_PLANS", 1)
 
 
 def town(count, hotels):
@@ -28,7 +34,7 @@ def best_of_each(scores):
 
 
 @BOTH_WAYS
-def test_each_situation_gets_its_best_subset(net, limit, method, monkeypatch):
+def test_each_situation_gets_its_best_subset(net, climbing, limit, method, monkeypatch):
     monkeypatch.setattr(market, "REMEMBERED", 50)
     frame, hotels = town(8, 8)
     frame = frame.sample(fraction=1, shuffle=True, seed=0)
@@ -49,7 +55,7 @@ def test_twenty_items_are_within_a_percent_of_brute_force(net):
 
 
 @BOTH_WAYS
-def test_prices_costs_and_must_carry(net, limit, method):
+def test_prices_costs_and_must_carry(net, climbing, limit, method):
     frame = searches(1, 5, 5).with_columns(upkeep=10.0 * pl.col("stars"))
     must = frame.sort("price")["hotel"][0]
     sets = subsets(frame["hotel"], 3, smallest=2, must=[must])
@@ -72,7 +78,7 @@ def test_a_lone_item_gets_the_logits_monopoly_price(mnl):
 
 
 @BOTH_WAYS
-def test_one_assortment_for_a_weighted_population(net, limit, method):
+def test_one_assortment_for_a_weighted_population(net, climbing, limit, method):
     frame, hotels = town(12, 7)
     plans, weights = subsets(hotels, 3, must=["H02"]), frame.select("guests", original="search").unique()
     sales = (pl.col("revenue") * pl.col("guests")).sum() / weights["guests"].sum()
