@@ -82,13 +82,15 @@ class TCNet(ChoiceModel):
         situations = max(schema.situations, 1)
         batch_size = max(_between(32, situations // 8, 128), min(2 ** int(math.log2(situations) - 6), 1024))
         steps = math.ceil(situations / batch_size)
+        # Where each epoch hides another item of a basket, epochs differ more, and it takes more of them to see it all.
+        redrawn = self.stop or schema.task == "sequential"
         return Recipe(
             batch_size=batch_size,
-            max_epochs=_between(10, WORK // (_rows(schema) * self._members(schema)), 60),
+            max_epochs=_between(10, WORK * (1 + redrawn) // (_rows(schema) * self._members(schema)), 60),
             learning_rate=8e-3,
             weight_decay=0.05,
             patience=_between(5, 150 // steps, 12),
-            averaging=1.5,
+            averaging=4 if redrawn else 1.5,
         )
 
     def default_precision(self, device: str) -> str:

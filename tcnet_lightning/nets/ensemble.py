@@ -50,15 +50,15 @@ class BasketTastes(nn.Module):
 
     def __init__(self, width: int, dropout: float, stop: bool) -> None:
         super().__init__()
-        self.stop, self.dropout = stop, dropout
+        self.dropout = min(5 * dropout, 0.5)
         self.inner, self.output = Linear(width + 1, BASKET_WIDTH), Linear(BASKET_WIDTH, width + stop)
-        nn.init.normal_(self.inner.weight, std=0.3)
+        nn.init.normal_(self.inner.weight, std=0.03)
         nn.init.zeros_(self.output.weight)
 
     def forward(self, rows: Tensor, taken: Tensor) -> Tensor:
         """[B, L], or [B, L + 1] with stop, from rows [B, L, width], or [1, L, width] where all have the same."""
         taken, rows = taken.to(rows.dtype)[:, None], rows[0] if len(rows) == 1 else rows
-        hidden = self.inner(torch.cat([taken @ rows, taken.sum(2, keepdim=True).log1p()], -1)).relu()
+        hidden = F.gelu(self.inner(torch.cat([taken @ rows, taken.sum(2, keepdim=True).log1p()], -1)))
         tastes = self.output(F.dropout(hidden, self.dropout, self.training))
         tastes, stop = tastes.tensor_split([rows.shape[-1]], -1)
         return torch.cat([tastes @ rows.mT, stop], -1)[:, 0]

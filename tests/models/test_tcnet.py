@@ -1,0 +1,72 @@
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+import tcnet_lightning as tc
+from tcnet_lightning.models.blending import blend
+from tcnet_lightning.nets.ensemble import TCEnsemble
+from tcnet_lightning.nets.tcnet import TCNetwork
+from tests.batches import make_batch, make_schema
+from tests.tables import TRIP_COLUMNS, trips
+
+PAPER = Path(tc.__file__).parent / "configs/paper/tcnet.yaml"
+
+
+def held_out_loss(data, model, **settings):
+    return tc.fit(data, model, **settings).metrics["test"]["cross_entropy"]
+
+
+def test_the_default_learns_a_threshold_and_a_context_effect_despite_outliers():
+    random, shape = np.random.default_rng(0), (1500, 3)
+    price, size = random.uniform(1, 9, shape), random.uniform(0, 1, shape)
+    utility = -2.0 * (price > 5) + 2.0 * (size == np.median(size, 1, keepdims=True))
+    price[(price > 5) & (random.random(shape) < 0.01)] = 1e5
+    chosen = (utility + random.gumbel(size=shape)).argmax(1)[:, None] == np.arange(3)
+    situation, split = np.repeat(np.arange(1500), 3), np.tile(np.repeat(["train"] * 3 + ["val", "test"], 3), 300)
+    columns = {"price": price.ravel(), "size": size.ravel(), "chosen": chosen.ravel().astype(int), "split": split}
+    frame = pl.DataFrame({"situation": situation, "item": np.arange(4500)} | columns)
+    roles = {name: name for name in ("situation", "item", "chosen")}
+    data = tc.LongTable(frame, **roles, item_features=["price", "size"], split_column="split")
+    truth = (np.log(np.exp(utility).sum(1)) - utility[chosen])[4::5].mean()
+    assert held_out_loss(data, tc.TCNet(members=1), trainer={"max_epochs": 25}) < truth + 0.1
+    assert held_out_loss(data, "MNL") > truth + 0.25
+
+
+def test_the_default_loses_little_where_a_logit_is_true():
+    data = tc.LongTable(trips(1000), **TRIP_COLUMNS)
+    assert held_out_loss(data, tc.TCNet(members=2)) < held_out_loss(data, "MNL") + 0.015
+
+
+def test_the_papers_config_gives_the_papers_net():
+    run = tc.fit(tc.LongTable(trips(), **TRIP_COLUMNS), config=PAPER, trainer={"max_epochs": 1})
+    model = tc.load(run).model
+    assert type(model.net) is TCNetwork
+    assert type(model.configure_optimizers()) is torch.optim.AdamW
+
+
+@pytest.mark.parametrize("shares", [(0.0, 1.0), (0.8, 0.3)])
+def test_blending_recovers_the_shares_that_made_the_choices(shares):
+    torch.manual_seed(0)
+    schema = make_schema()
+    net, batch = TCEnsemble(schema, 8, 2).eval(), make_batch(schema, 3000)
+    for weight in (net.body.head.weight, net.logit.coefficients, net.items.weight):
+        weight.data.normal_(std=0.7)
+    net.shares.copy_(torch.tensor(shares))
+    pick = net(batch)[0].masked_fill(~batch.offered, -torch.inf).softmax(1).multinomial(1)
+    net.shares.fill_(1)
+    batch = replace(batch, chosen=torch.arange(6) == pick, weight=batch.weight / 1000)
+    blend(net, [batch], lambda sums: sums)
+    assert net.shares.tolist() == pytest.approx(shares, abs=0.1)
+
+
+def test_larger_tables_get_fewer_members_and_epochs():
+    def plan(situations):
+        schema, model = make_schema(situations=situations), tc.TCNet()
+        model.attach(replace(schema, items=replace(schema.items, counts=(0, *[situations] * 12))))
+        return model.net.members, model.recipe.max_epochs, model.recipe.batch_size
+
+    assert [plan(situations) for situations in (400, 16_000, 400_000)] == [(4, 60, 50), (2, 31, 128), (1, 10, 1024)]
