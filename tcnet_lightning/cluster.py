@@ -1,8 +1,11 @@
-"""How a run's processes find each other inside a SLURM job."""
+"""How a run's processes find each other inside a SLURM job, and how they part."""
 
+import atexit
+import gc
 import os
 from typing import Any
 
+import torch
 import xxhash
 from lightning.pytorch.plugins.environments import (
     ClusterEnvironment,
@@ -49,3 +52,11 @@ def job_run_dir(name: str, *identity: object) -> str | None:
     """In a SLURM job, the default run folder: the same for all ranks, and again after a requeue."""
     job = os.environ.get("SLURM_JOB_ID")
     return job and f"runs/job{job}-{name}-{xxhash.xxh32_hexdigest(repr(identity).encode())}"
+
+
+@atexit.register
+def _leave_process_group() -> None:
+    """Join gloo's threads. One that frees a tensor while Python shuts down aborts the process, and so fails the job."""
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        gc.collect()  # the threads end with the last reference to their group
+        torch.distributed.destroy_process_group()

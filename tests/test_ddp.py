@@ -20,12 +20,20 @@ RUNS = {
     "paper": {"config": ["single.yaml", PAPER], "flags": ["--model.dropout=0"]},
     "sequential": {"config": ["sequential.yaml", PAPER], "flags": ["--model.dropout=0"]},
     "default": {"config": "single.yaml"},
+    "next": {"config": "sequential.yaml"},
     "threshold": {"config": "multi.yaml"},
     "stop": {"config": "multi.yaml", "flags": ["--model.head=stop"]},
     "mnl": {"config": "single.yaml", "model": "MNL"},
     "mixture": {"config": "single.yaml", "model": "DLCL"},
 }
 SCRIPT = f"""
+import atexit, os, pathlib
+
+@atexit.register  # the first to be registered runs last
+def list_threads():
+    names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
+    pathlib.Path("threads" + os.environ["LOCAL_RANK"]).write_text("".join(names))
+
 import tcnet_lightning as tc
 for name, settings in {RUNS}.items():
     tc.fit(**settings, batch_size=16, run_dir=name, trainer={{"max_epochs": 3, "devices": 2, "accelerator": "cpu"}})
@@ -68,6 +76,10 @@ def test_two_ranks_train_the_model_that_one_does(trained, name, monkeypatch):
     if name == "mnl":
         errors = [tc.load(run).model.coefficients()["std_error"] for run in (one, name)]
         np.testing.assert_allclose(*errors, rtol=1e-4)
+
+
+def test_no_thread_of_gloo_lives_to_abort_a_finished_run(trained):
+    assert "gloo" not in (trained / "threads0").read_text()
 
 
 def test_prediction_on_two_ranks(trained):
