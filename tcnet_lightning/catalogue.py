@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import Any, NamedTuple
 
+from tcnet_lightning.errors import ChoiceError, nearest
+
 
 class Command(NamedTuple):
     module: str  # holds a function of the command's name
@@ -14,7 +16,7 @@ COMMANDS = {
     "validate": Command("scoring", "Score a trained model on its validation rows."),
     "test": Command("scoring", "Score a trained model on its test rows."),
     "predict": Command("prediction", "Give the probability of each row of a table."),
-    "check": Command("checking", "Check the data without training, or propose a config for a file."),
+    "check": Command("checking", "Check the data without training. `tcnet check TABLE` proposes a config."),
     "sweep": Command("sweeps.running", "Run data × models × grid × seeds, here or as a SLURM array."),
     "report": Command("sweeps.reporting", "Make the leaderboard of a sweep."),
     "explain": Command("analyses.explaining", "Draw attention maps, item latents and calibration."),
@@ -69,6 +71,22 @@ PUBLIC = {name: command.module for name, command in COMMANDS.items()} | CLASSES 
 
 def find(name: str) -> Any:
     return getattr(import_module(f"tcnet_lightning.{PUBLIC[name]}"), name)
+
+
+def find_class(name: str) -> type:
+    """One of `CLASSES`, or any other by its import path."""
+    from pydoc import ErrorDuringImport, locate
+
+    try:
+        found = find(name) if name in CLASSES else locate(name)
+    except ErrorDuringImport as error:
+        raise ChoiceError(f"The class {name} cannot be imported: {error}") from error
+    if not isinstance(found, type):
+        advice = "Work in the folder of its file, or put that on PYTHONPATH."
+        if "." not in name:
+            advice = f"The nearest are {nearest(name, CLASSES)}."
+        raise ChoiceError(f"There is no class {name!r}. {advice}")
+    return found
 
 
 def import_classes() -> None:

@@ -5,14 +5,15 @@ import json
 import pickle
 import zipfile
 from dataclasses import asdict, dataclass, replace
+from inspect import signature
 from pathlib import Path
-from pydoc import locate
 from typing import Any, TypeVar
 
 import lightning
 import torch
 from lightning.pytorch.plugins import TorchCheckpointIO
 
+from tcnet_lightning.catalogue import find_class
 from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.files import atomic
@@ -119,10 +120,18 @@ def _load(path: Path) -> Trained:
 
 
 def _instantiate(spec: dict[str, Any], base: type[T], path: Path) -> T:
-    found = locate(spec["class_path"])
-    if not (isinstance(found, type) and issubclass(found, base)):
-        raise ChoiceError(f"{path} needs the class {spec['class_path']}, which cannot be imported from here.")
-    return found(**spec.get("init_args", {}))
+    name, settings = spec["class_path"], spec.get("init_args", {})
+    try:
+        found = find_class(name)
+    except ChoiceError as error:
+        raise ChoiceError(f"{path} needs the class {name}, which cannot be imported from here.\n{error}") from error
+    if not issubclass(found, base):
+        raise ChoiceError(f"{path} names the class {name}, which is no {base.__name__}.")
+    try:
+        signature(found).bind(**settings)
+    except TypeError as error:
+        raise ChoiceError(f"The settings in {path} do not fit {name} as it is now: {error}.") from error
+    return found(**settings)
 
 
 class AtomicCheckpointIO(TorchCheckpointIO):

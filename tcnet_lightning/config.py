@@ -2,10 +2,12 @@
 
 import json
 import os
+import re
 import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
+from inspect import signature
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -17,7 +19,7 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from tcnet_lightning import catalogue
 from tcnet_lightning.data_modules.base import ChoiceData
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.errors import ChoiceError, nearest
 from tcnet_lightning.files import find_config
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.recipe import Recipe
@@ -26,6 +28,13 @@ from tcnet_lightning.tracking import Wandb
 TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False, "log_every_n_steps": 1}
 OWN_KEYS = {"batch_size": "batch_size", "max_epochs": "trainer.max_epochs"}
 """The parts of a recipe that stand outside the `training` section."""
+
+PARSER_NOISE = (
+    r'Parser key ".*?":',
+    r"(Problem with given class_path|Expected a path but|Does not validate against|Subtypes:|Errors:).*",
+    r"Given value( type:|: NestedArg|: Namespace|: \{).*",
+    r"Expected a <class 'NoneType'>",
+)
 
 
 def recipe_key(name: str) -> str:
@@ -80,6 +89,10 @@ class RunConfig(LightningCLI):
             },
         )
 
+    def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        # Lightning's also takes true and false, with which a run could not be repeated.
+        parser.add_argument("--seed_everything", type=int, default=0, help="Seeds the training, but not the split.")
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         catalogue.import_classes()
         parser.add_argument("--run_dir", type=str | None, help="The run's folder. By default, a new one under runs/.")
@@ -98,7 +111,9 @@ class RunConfig(LightningCLI):
                 # As a default, TCNet would hand its own width on to whichever model replaced it.
                 self.config = parser.parse_args(["--model=TCNet", *self.args])
         except ArgumentError as error:
-            raise ChoiceError(f"The config cannot be used: {error}") from error
+            raise ChoiceError(f"The config cannot be used: {_reason(str(error), parser)}") from error
+        if not 0 <= (seed := self.config.seed_everything) < 2**32:
+            raise ChoiceError(f"`seed_everything` must be a whole number from 0 to {2**32 - 1}, not {seed}.")
 
     def instantiate_classes(self) -> None:
         try:
@@ -120,3 +135,20 @@ class RunConfig(LightningCLI):
         config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         config["data"]["init_args"] = json.loads(json.dumps(self.datamodule.settings(), default=str))
         return config
+
+
+def _reason(message: str, parser: LightningArgumentParser) -> str:
+    """jsonargparse's message without its account of each type that it tried, and with the nearest names."""
+    keys = list(dict.fromkeys(re.findall(r'Parser key "(.*?)":', message)))
+    if message.startswith("Unexpected config"):  # followed by the whole file
+        return "it must hold `key: value` settings. `tcnet check TABLE` proposes a config for a table."
+    if keys in (["model"], ["data"]) and (unknown := re.search(r"Expected a dot import path string: (.*)", message)):
+        return f"there is no class {unknown[1]!r}. The nearest are {nearest(unknown[1], catalogue.CLASSES)}."
+    if unknown := re.search(r"Option '(.*?)' is not accepted|unrecognized arguments: --([\w.]+)", message):
+        name, owner, known = unknown[1] or unknown[2], "a run", [action.dest for action in parser._actions]
+        if path := re.search(r"Problem with given class_path '(.*?)'", message):
+            cls = catalogue.find_class(path[1])
+            owner, known = cls.__name__, list(signature(cls).parameters)
+        return f"{owner} has no setting {name!r}." + f" The nearest are {nearest(name, known)}." * bool(known)
+    lines = (line.strip(" -") for line in re.sub("|".join(PARSER_NOISE), "", message).splitlines())
+    return f"`{'.'.join(keys)}`: " * bool(keys) + "\n".join(filter(None, lines))

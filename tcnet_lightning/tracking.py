@@ -68,7 +68,7 @@ class Tracker(Logger):
             write_text(saved, uuid.uuid4().hex[:12])
         self.id = saved.read_text()
         settings = PRIVATE | {"quiet": True, "init_timeout": PATIENCE_SECONDS, "finish_timeout": 4 * PATIENCE_SECONDS}
-        arguments = vars(options) | {"name": options.name or folder.name, "id": self.id, "dir": folder}
+        arguments: dict[str, Any] = vars(options) | {"name": options.name or folder.name, "id": self.id, "dir": folder}
         arguments |= {"config": config, "reinit": "create_new", "settings": wandb.Settings(**settings)}
         self.run: Any = None
         if options.mode == "online":
@@ -76,7 +76,8 @@ class Tracker(Logger):
             if self.run is None and wandb.run is None:
                 wandb.teardown()  # its service would still hold the id
         if self.run is None:
-            self.run = _survive("going on without it", lambda: wandb.init(**arguments | {"mode": "offline"}))
+            arguments["mode"] = "offline"
+            self.run = _survive("going on without it", lambda: wandb.init(**arguments))
         self._send(lambda run: run.define_metric("*", step_metric="epoch"))
 
     @property

@@ -1,3 +1,6 @@
+import sys
+from pathlib import Path
+
 import pytest
 
 import tcnet_lightning as tc
@@ -26,3 +29,39 @@ def test_settings_without_a_class_go_to_tcnet():
 
 def test_a_model_replaces_the_papers():
     assert isinstance(model_of("--config", "configs/paper/tcnet.yaml", "--model", "MNL"), tc.MNL)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--model TCnet", "there is no class 'TCnet'. The nearest are 'TCNet'"),
+        ("--data Cars", "there is no class 'Cars'. The nearest are 'Car'"),
+        ("--model tests.test_config.Absent", "`model`: module 'tests.test_config' has no attribute 'Absent'"),
+        ("--model MNL --model.hidden_dim 3", "MNL has no setting 'hidden_dim'"),
+        ("--data.tsk multi", "LongTable has no setting 'tsk'. The nearest are 'task'"),
+        ("--learning_rate 3", "no setting 'learning_rate'. The nearest are 'training.learning_rate'"),
+        ("--model.hidden_dim wide", "`model.hidden_dim`: Expected a <class 'int'>. Got value: wide"),
+        ("--config trips.csv", "`tcnet check TABLE` proposes a config"),
+        ("--seed_everything -1", "from 0 to 4294967295, not -1"),
+        ("--seed_everything false", "`seed_everything`: Expected a <class 'int'>"),
+        ("--model DeepMNL --model.hidden_dim 0", "`hidden_dim` must be 1 or more, not 0"),
+        ("--model SDANet --model.hidden_dim -1", "`hidden_dim` must be 1 or more, not -1"),
+    ],
+)
+def test_a_slip_is_named_in_a_line_or_two(tcnet, flags, message):
+    error = tcnet("fit", "--config", write_config(trips(20)), *flags.split(), fails=True).err
+    assert message in error and len(error.splitlines()) <= 2
+
+
+def test_a_checkpoint_says_what_has_become_of_its_users_class(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    source = "import tcnet_lightning as tc\nclass Own(tc.MNL):\n    def __init__(self{}): super().__init__()"
+    Path("changing.py").write_text(source.format(", width: int = 1"))
+    run = tc.fit(config=write_config(trips(20)), model="changing.Own")
+    changes = {source.format(""): "unexpected keyword argument 'width'", "import absent": "No module named 'absent'"}
+    for changed, message in changes.items():
+        Path("changing.py").write_text(changed)
+        del sys.modules["changing"]
+        with pytest.raises(tc.ChoiceError, match=message):
+            tc.load(run)

@@ -26,7 +26,7 @@ def paper(
     Args:
         analysis: C probes Bakery's item latents. D1 draws attention on Bakery. D2 learns the two simulated boosts.
             E times an epoch of each model.
-        output: The folder to write to. By default, runs/paper/ANALYSIS.
+        output: The folder to write to. By default, runs/paper/ANALYSIS, or such as runs/paper/D2-seed=1.
         data_dir: The folder of Bakery's files (C, D1) or of Expedia's (E). By default, the per-user cache.
         epochs: In place of the paper's 100 (C, D1) or 20 (D2), or of the 4 that E runs.
         situations: In place of the paper's 24,000 (D2) or 40,000 (E).
@@ -38,7 +38,9 @@ def paper(
         raise ChoiceError("`situations` is for D2 and E, and must be 100 or more.")
     if (epochs is not None and epochs < 1) or seed < 0:
         raise ChoiceError("`epochs` must be 1 or more, and `seed` 0 or more.")
-    folder = Path(output or f"runs/paper/{analysis}").expanduser()
+    changes = {"epochs": epochs, "situations": situations, "seed": seed}
+    name = "-".join([analysis, *(f"{key}={value}" for key, value in changes.items() if value)])
+    folder = Path(output or f"runs/paper/{name}").expanduser()
     results = ANALYSES[analysis](Study(folder, data_dir, epochs, situations, seed))
     console.out.print(f"Figures and tables are in {folder}.", soft_wrap=True)
     return results.to_pandas()

@@ -42,11 +42,12 @@ def explain(
     """
     if input is None and (taken or data):
         raise ChoiceError("`taken` and `data` describe an `input` table. Give one, or leave them out.")
+    situations = np.atleast_1d(situations).astype(str).tolist()
     if len(situations) > MOST_SITUATIONS:
         raise ChoiceError(f"One figure holds up to {MOST_SITUATIONS} situations, not {len(situations)}.")
     trained = load(ckpt_path, data)
     model: Any = trained.model.to(default_accelerator())
-    name, folder = type(model).__name__, Path(output) if output else trained.path.parent / "explain"
+    name, folder = type(model).__name__, Path(output).expanduser() if output else trained.path.parent / "explain"
     if situations and not has_attention(model):
         raise ChoiceError(f"`situations` picks attention maps, and {name} has no attention layers. Leave it out.")
     tables = {"coefficients": pl.from_pandas(model.coefficients())} if hasattr(model, "coefficients") else {}
@@ -57,7 +58,7 @@ def explain(
             raise
         console.note(f"The run's data cannot be read, so there is no calibration: {error}")
     else:
-        tables |= _look(view, [situations] if isinstance(situations, str) else situations, folder)
+        tables |= _look(view, situations, folder)
     if not tables:
         raise ChoiceError(
             f"Calibration is all that {name} has to show, and it needs the run's own rows. Leave out `input`."

@@ -2,6 +2,7 @@
 
 from math import ceil
 
+from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.schema import Schema
@@ -11,6 +12,11 @@ LINEAR_RATE = 0.02  # without hidden layers, each weight has further to go
 
 
 class Baseline(ChoiceModel):
+    def attach(self, schema: Schema) -> None:
+        if (width := self.hparams.get("hidden_dim", 1)) < 1:
+            raise ChoiceError(f"`hidden_dim` must be 1 or more, not {width}.")
+        super().attach(schema)
+
     def default_recipe(self, schema: Schema) -> Recipe:
         """Lengths are set in steps, so that small tables converge too. Weight decay fades as the table grows,
         and again once there are more situations than weights."""

@@ -1,14 +1,12 @@
 """Configs as flat maps of dotted keys, in which a later one simply overrides an earlier one."""
 
 from pathlib import Path
-from pydoc import locate
 from typing import Any, TypeAlias
 
 import yaml
 from jsonargparse import get_loader
 
-from tcnet_lightning import catalogue
-from tcnet_lightning.errors import ChoiceError, nearest
+from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.files import find_config
 
 Flat: TypeAlias = dict[str, Any]
@@ -80,10 +78,3 @@ def nest(flat: Flat) -> dict[str, Any]:
         else:
             config.setdefault(section, {})[name] = value
     return config
-
-
-def find_class(name: Any) -> type:
-    found = catalogue.find(name) if name in catalogue.CLASSES else locate(str(name))
-    if not isinstance(found, type):
-        raise ChoiceError(f"There is no class {name!r}. The nearest are {nearest(str(name), catalogue.CLASSES)}.")
-    return found

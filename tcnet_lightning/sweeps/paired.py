@@ -12,6 +12,7 @@ from tcnet_lightning.run_folder import RunFolder
 
 RESAMPLES = 2000
 CONFIDENCE = 0.95
+TOLERANCE = 1e-3  # between a run's test score and the same on another device
 
 
 def paired_interval(runs: list[RunFolder], baseline: list[RunFolder]) -> tuple[float, float, float]:
@@ -56,6 +57,12 @@ def losses_of(folder: RunFolder) -> pl.DataFrame:
         loss, index = np.zeros(len(data.store)), batches.situations
         for batch in batches:
             loss[batch.index.cpu().numpy()] = model.head.headline_losses(model, batch).cpu().numpy()
+        now = np.average(loss[index], weights=data.store.weight[index])
+        if abs(now - (saved := folder.results()["test"][model.head.headline])) > TOLERANCE:
+            raise ChoiceError(
+                f"{folder.path} scored {saved:.4f}, and now scores {now:.4f}. If the model's code has changed, "
+                f"delete {folder.path.parent} and run the sweep again."
+            )
         columns = {"group": data.store.group, "weight": data.store.weight.astype(float), "loss": loss}
         with atomic(path) as scratch:
             pl.DataFrame({"index": index} | {name: every[index] for name, every in columns.items()}).write_parquet(

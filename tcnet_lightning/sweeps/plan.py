@@ -9,11 +9,12 @@ from typing import Any
 import xxhash
 import yaml
 
+from tcnet_lightning.catalogue import find_class
 from tcnet_lightning.config import OWN_KEYS, RunConfig, as_flags
 from tcnet_lightning.errors import ChoiceError, nearest, some
 from tcnet_lightning.models.mnl import MNL
 from tcnet_lightning.run_folder import FREE
-from tcnet_lightning.sweeps.layers import Flat, find_class, flatten, is_file_name, nest, read_layers, read_yaml
+from tcnet_lightning.sweeps.layers import Flat, flatten, is_file_name, nest, read_layers, read_yaml
 from tcnet_lightning.sweeps.trials import Sweep, Trial
 
 KEYS = ("data", "models", "grid", "seeds", "shared", "baseline", "sweep_dir")
@@ -27,7 +28,7 @@ def plan(path: Path, sweep_dir: str | None = None, data_dir: str | None = None, 
     datasets, models = (_entries(path, spec, key) for key in ("data", "models"))
     shared = read_layers(spec.get("shared"), path.parent)
     grid = _grid(path, _merge(read_layers(spec.get("grid"), path.parent)))
-    seeds = _distinct(spec.get("seeds", 0))
+    seeds = _distinct(overrides.get("seed_everything", spec.get("seeds", 0)))
     if not seeds or not all(type(seed) is int and 0 <= seed < 2**32 for seed in seeds):
         raise ChoiceError(f"{path}: `seeds` must be a list of whole numbers, such as [0, 1, 2].")
     if (baseline := spec.get("baseline", "MNL")) not in (*models, "MNL"):
@@ -50,7 +51,7 @@ def plan(path: Path, sweep_dir: str | None = None, data_dir: str | None = None, 
         base = _merge([_for_model(cls, layer) for layer in (*data_layers, *shared)]) | own | _for_model(cls, overrides)
         if "data.class_path" not in base:
             raise ChoiceError(f"{path}: the data entry {data!r} has no `data` section with a `class_path`.")
-        if data_dir and "data_dir" in signature(find_class(base["data.class_path"])).parameters:
+        if data_dir and "data_dir" in signature(_class_in(base, "data")).parameters:
             base["data.data_dir"] = str(Path(data_dir).expanduser().absolute())
         for values, seed in itertools.product(itertools.product(*axes.values()), seeds):
             point = dict(zip(axes, values, strict=True))
@@ -86,8 +87,10 @@ def _entries(path: Path, spec: dict[str, Any], key: str) -> dict[str, list[Flat]
     named = {}
     for name, entry in entries.items():
         names_a_class = isinstance(entry, str) and not is_file_name(entry)
-        if names_a_class or (isinstance(entry, dict) and entry.keys() & {"class_path", "init_args"}):
+        if names_a_class:
             entry = {section: entry}
+        elif isinstance(entry, dict) and entry.keys() & {"class_path", "init_args"}:
+            entry = {section: {k: v for k, v in entry.items() if k != "grid"}, "grid": entry.get("grid", {})}
         named[str(name)] = read_layers(entry, path.parent)
     return named
 
@@ -97,7 +100,11 @@ def _class_of(path: Path, name: str, layers: list[Flat]) -> type:
     if any(key.startswith("data.") for layer in layers for key in layer):
         raise ChoiceError(f"{path}: the model {name!r} has `data` settings, but all models must see the same data.")
     layers.insert(0, {"model.class_path": name})
-    return find_class(_merge(layers)["model.class_path"])
+    return _class_in(_merge(layers))
+
+
+def _class_in(layer: Flat, section: str = "model") -> type:
+    return find_class(str(layer[f"{section}.class_path"]))
 
 
 def _grid(path: Path, axes: Flat) -> dict[str, list[Any]]:
@@ -127,7 +134,7 @@ def _for_model(cls: type, layer: Flat) -> Flat:
     """What applies of settings that are meant for all models. A `model` section that names a class is for it alone."""
     if "model.class_path" not in layer:
         return {key: value for key, value in layer.items() if _has(cls, key)}
-    own = find_class(layer["model.class_path"]) is cls
+    own = _class_in(layer) is cls
     return {key: value for key, value in layer.items() if (own if key.startswith("model.") else _has(cls, key))}
 
 

@@ -37,13 +37,25 @@ def report(
     sweep = Sweep.load(Path(sweep_dir).expanduser())
     if baseline and baseline not in (models := {trial.model for trial in sweep.trials}):
         raise ChoiceError(f"The sweep has no model {baseline!r}. The nearest are {nearest(baseline, models)}.")
-    baseline, states = baseline or sweep.baseline, sweep.states()
+    baseline = baseline or sweep.baseline
+    try:
+        states = sweep.states()
+    except ChoiceError as error:
+        console.note(f"{error}\nRuns that are in the queue show as unfinished or not started.")
+        states = sweep.states(ask_queue=False)
     entries, notes = leaderboard(sweep, states, baseline)
     notes += [*problems(states, ("failed", "unfinished", "not started", "queued", "running")), tally(states), LEGEND]
 
     markdown = [f"# {_escaped(sweep.path.absolute().name)}"]
     for data, group in groupby(entries, lambda entry: entry.data):
-        title, (header, *rows) = _table(data, list(group), baseline)
+        own = list(group)
+        if not any(entry.finished or entry.failed for entry in own):
+            console.out.print(
+                line := f"{data}: none of its {sum(e.runs for e in own):,} runs has ended.", soft_wrap=True
+            )
+            markdown.append(_escaped(line))
+            continue
+        title, (header, *rows) = _table(data, own, baseline)
         _show(title, header, rows)
         lines = [f"| {' | '.join(map(_escaped, row))} |" for row in (header, *rows)]
         markdown += [f"## {_escaped(title)}", "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])]

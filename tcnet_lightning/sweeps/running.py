@@ -67,7 +67,7 @@ def sweep(
         raise ChoiceError("`concurrency`, `nodes` and `cpus` must be 1 or more, and `gpus` 0 or more.")
     overrides = (overrides or {}) | ({"wandb.mode": wandb} if wandb else {})
     whole = plan(find_file(config), sweep_dir, data_dir, overrides)
-    wanted = _select(whole.trials, only)
+    wanted = _select(whole.trials, [only] if isinstance(only, str) else only)
 
     # The lock keeps two submissions from both finding a run missing from the queue.
     with nullcontext() if dry_run else FileLock(whole.path / ".submitting"):

@@ -18,7 +18,7 @@ from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.files import write_text
 
 ARRAY_SCRIPT = Path(__file__).parents[1] / "slurm" / "array.sbatch"
-USUAL_ARRAY_SIZE = 1000  # for a dry run on a machine without SLURM
+USUAL_ARRAY_SIZE = 1000  # for a dry run on a machine that reaches no cluster
 
 
 def live_runs(sweep_dir: Path) -> dict[str, str]:
@@ -62,9 +62,13 @@ def submit(
 
 
 def _array_size(dry_run: bool) -> int:
-    if dry_run and not shutil.which("scontrol"):
-        return USUAL_ARRAY_SIZE
-    limits = re.findall(r"(?:MaxArraySize *|max_array_tasks)= *(\d+)", _call("scontrol", "show", "config"))
+    try:
+        config = _call("scontrol", "show", "config")
+    except ChoiceError:
+        if dry_run:
+            return USUAL_ARRAY_SIZE
+        raise
+    limits = re.findall(r"(?:MaxArraySize *|max_array_tasks)= *(\d+)", config)
     if not (size := min(map(int, limits), default=USUAL_ARRAY_SIZE)):
         raise ChoiceError("This cluster allows no job arrays. Run `tcnet sweep` without --slurm inside one job.")
     return size

@@ -79,9 +79,10 @@ class Sweep:
         write_text(path / REQUEST, yaml.safe_dump(nest(trial.config), sort_keys=False, allow_unicode=True))
         return path
 
-    def states(self) -> dict[str, State]:
+    def states(self, ask_queue: bool = True) -> dict[str, State]:
         """By each run's name. The queue is read first, so that a run that ends meanwhile is not taken for failed."""
-        live = {} if all(self.folder(trial).finished for trial in self.trials) else slurm.live_runs(self.path)
+        ask_queue = ask_queue and not all(self.folder(trial).finished for trial in self.trials)
+        live = slurm.live_runs(self.path) if ask_queue else {}
         return {trial.name: state_of(self.folder(trial), live.get(trial.name)) for trial in self.trials}
 
     def show(self, states: dict[str, State]) -> None:

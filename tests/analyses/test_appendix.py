@@ -61,6 +61,7 @@ def test_e_uses_expedia_where_it_is_there(tmp_path, tcnet, monkeypatch):
     public_files.write("expedia", tmp_path)
     outcome = tcnet("paper", "--analysis", "E", "--situations", 100, "--epochs", 1, "--data_dir", tmp_path)
     assert "100 Expedia(book) searches" in outcome.out
+    assert Path("runs/paper/E-epochs=1-situations=100/results.csv").exists()  # out of the full analysis's way
 
 
 def test_a_setting_that_would_do_nothing_is_refused(tcnet):

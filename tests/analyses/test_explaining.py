@@ -30,6 +30,11 @@ def test_the_command_writes_each_figure_with_its_table(run, tcnet):
     assert "no situation '999'" in tcnet("explain", "--ckpt_path", run.path, "--situations", "999", fails=True).err
 
 
+@pytest.mark.parametrize(("situations", "ids"), [(14, ["14"]), ("14", ["14"]), (np.array([0, 14]), ["0", "14"])])
+def test_python_may_name_situations_as_it_holds_them(run, situations, ids):
+    assert list(tc.explain(run, "out", situations)["attention"]["situation"].unique()) == ids
+
+
 def test_labels_follow_the_items_of_an_input_table(run):
     found = tc.explain(run, "out", input=SHELF, taken="cart")
     cross = found["attention"].filter(layer="cross", situation="007")

@@ -4,13 +4,16 @@ from pathlib import Path
 import pytest
 import yaml
 
+import tcnet_lightning as tc
+from tcnet_lightning.files import write_text
 from tcnet_lightning.sweeps.layers import find_file, nest
 from tcnet_lightning.sweeps.plan import plan
 from tests.tables import trips, write_config
 
 
 @pytest.fixture(autouse=True)
-def table(in_scratch_folder):
+def table(in_scratch_folder, monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path))  # a machine without SLURM
     write_config(trips())
 
 
@@ -46,6 +49,31 @@ def test_an_edit_keeps_the_runs_that_it_does_not_change_and_takes_up_no_other():
 def test_an_override_replaces_its_axis_of_the_grid():
     (trial,) = plan(write(grid={"model.hidden_dim": [8, 16]}), overrides={"model": {"hidden_dim": 4}}).trials
     assert trial.config["model.hidden_dim"] == 4
+    (trial,) = plan(write(seeds=[0, 1]), overrides={"seed_everything": 7}).trials
+    assert trial.seed == trial.config["seed_everything"] == 7
+
+
+def test_a_grid_may_stand_beside_a_class_path():
+    entry = {"class_path": "DeepMNL", "init_args": {"item_ids": False}, "grid": {"model.hidden_dim": [4, 8]}}
+    settings = [nest(trial.config)["model"]["init_args"] for trial in plan(write(models={"Deep": entry})).trials]
+    assert settings == [{"item_ids": False, "hidden_dim": width} for width in (4, 8)]
+
+
+def test_only_takes_one_name_from_python(capsys):
+    tc.sweep(write(models=["MNL", "TCNet"]), only="MNL", slurm=True, dry_run=True)
+    assert "--array=0-0 " in capsys.readouterr().out
+
+
+def test_a_cluster_out_of_reach_stops_a_submission_but_no_dry_run_or_report(tcnet):
+    for name in ("scontrol", "squeue"):
+        Path(name).write_text("#!/bin/sh\necho Unable to contact slurm controller >&2\nexit 1\n")
+        Path(name).chmod(0o755)
+    assert "#SBATCH --requeue" in tcnet("sweep", "--config", write(), "--slurm", "--dry_run").out
+    assert "Unable to contact" in tcnet("sweep", "--config", write(), "--slurm", fails=True).err
+    write_text(Path("runs/sweep/jobs/earlier.txt"), "")
+    assert "`squeue` failed" in tcnet("sweep", "--config", write(), fails=True).err  # its runs may be in the queue
+    outcome = tcnet("report", "runs/sweep")
+    assert "Unable to contact" in outcome.err and "trips: none of its 1 runs has ended." in outcome.out
 
 
 def test_names_cannot_lead_out_of_the_sweeps_folder():
@@ -79,6 +107,7 @@ def test_the_papers_sweeps_use_its_grid_and_recipe(tcnet, task, datasets, points
     [
         ({"seed": [1]}, "no key 'seed'"),
         ({"models": ["TCnet"]}, "nearest are 'TCNet'"),
+        ({"models": ["absent.Model"]}, "put that on PYTHONPATH"),
         ({"models": []}, "lists no `models`"),
         ({"models": ["MNL", "MNL"]}, "a name of its own"),
         ({"models": {"MNL": {"data.split_seed": 1}}}, "the same data"),
@@ -98,8 +127,7 @@ def test_a_slip_is_refused_before_any_run(tcnet, spec, message):
     assert not list(Path().glob("runs/*/*/"))
 
 
-def test_a_dry_run_shows_the_command_and_the_script_and_writes_nothing(tcnet, monkeypatch):
-    monkeypatch.setenv("PATH", "")  # a machine without SLURM
+def test_a_dry_run_shows_the_command_and_the_script_and_writes_nothing(tcnet):
     options = "--partition", "a b; c", "--time", "1:30:00", "--gpus", 2, "--nodes", 3, "--concurrency", 5
     out = tcnet("sweep", "--config", write(seeds=list(range(1001))), "--slurm", "--dry_run", *options).out
     for text in ("'--partition=a b; c'", "--time=1:30:00", "--gres=gpu:2", "--ntasks-per-node=2", "--nodes=3"):

@@ -110,6 +110,13 @@ def test_runs_on_different_versions_of_a_file_are_not_compared(sweep, tcnet):
     assert "not the folder of a sweep" in tcnet("report", "runs", fails=True).err
 
 
+def test_a_model_whose_code_has_changed_gets_no_interval(sweep, tcnet, monkeypatch):
+    forward = tc.DeepMNL.forward
+    monkeypatch.setattr(tc.DeepMNL, "forward", lambda model, batch: 5 * forward(model, batch))
+    assert "If the model's code has changed" in tcnet("report", sweep.path).out
+    assert board(sweep)["difference"].isna().all()
+
+
 def test_baskets_are_compared_by_f1_loss():
     config = write_config(trips().with_columns(chosen=(pl.col("cost") < 4).cast(int)), task="multi")
     entries = board(train(data=[config], models=["DeepMNL", "FATENet"], baseline="DeepMNL"))
