@@ -1,5 +1,6 @@
 """The basket layouts: one row for each item bought, or one basket a line."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, ClassVar
@@ -7,13 +8,14 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from tcnet_lightning.data_modules import splits
+from tcnet_lightning.data_modules import formulas, splits
 from tcnet_lightning.data_modules.checks import check
+from tcnet_lightning.data_modules.headers import held
 from tcnet_lightning.data_modules.offers import offered, one_row_each, with_ids
 from tcnet_lightning.data_modules.rows import Roles, Rows, holding, problem
-from tcnet_lightning.data_modules.sources import Source, collect, name_of, scan
+from tcnet_lightning.data_modules.sources import Source, collect, name_of, open_grid
 from tcnet_lightning.data_modules.till import BOUGHT, Till, read_till
-from tcnet_lightning.data_modules.user_table import UserTable
+from tcnet_lightning.data_modules.user_table import UserTable, listed
 from tcnet_lightning.errors import ChoiceError, some
 from tcnet_lightning.schema import Task
 
@@ -62,10 +64,12 @@ class BasketTable(UserTable):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.key = _listed(self.basket)
-        self.shared_key = _listed(self.offer_key) or self.key
+        self.key = listed(self.basket or [])
+        self.shared_key = listed(self.offer_key or []) or self.key
         if self.item in (*self.key, *self.shared_key):
             raise ChoiceError(f"{self.item!r} is the `item` column, so it cannot identify a basket or an offer too.")
+        if self.item in self.item_features:
+            raise ChoiceError(f"{self.item!r} is the `item` column, which models use anyway. It is no item feature.")
         if self.offers is not None and not self.shared_key:
             raise ChoiceError(
                 "`offers` needs `basket` or `offer_key`: the columns that match baskets with their offers."
@@ -91,6 +95,7 @@ class BasketTable(UserTable):
             till = till.with_empty_baskets(offers.select(self.key), roles)
 
         everything = len(catalogue)
+        till.notes.extend(self.unmatched(catalogue.lazy(), till.name, of_items))
         wanted = [column for column in self.item_features if column in catalogue.columns]
         catalogue = catalogue.filter(self.passes(of_items)).select(self.item, *wanted)
         if self.most_frequent is not None and self.most_frequent < len(catalogue):
@@ -115,14 +120,15 @@ class BasketTable(UserTable):
         return self.task == "multi" or (self.no_purchase and not self.no_purchase_copies)
 
     def to_remember(self) -> dict[str, Any]:
-        return {"catalogue": self._kept.cast(pl.String).to_dict(as_series=False), "trimmed": self._trimmed}
+        catalogue = self._kept.cast(pl.String).to_dict(as_series=False)
+        return super().to_remember() | {"catalogue": catalogue, "trimmed": self._trimmed}
 
     def input_rows(
         self, source: Source, taken: str | None = None, extra: Sequence[str] = (), weight: str | bool = False
     ) -> Rows:
         """Each basket with each item that it could hold. For `sequential`, the items listed are already taken."""
-        listed = taken == self.item or (taken is None and self.task == "sequential")
-        roles = self.input_roles(source, BOUGHT if listed else taken, extra, weight)
+        in_rows = taken == self.item or (taken is None and self.task == "sequential")
+        roles = self.input_roles(source, BOUGHT if in_rows else taken, extra, weight)
         offers = self._offers(self.given_for_input.get("offers"), roles)
         catalogue = self._catalogue(self.given_for_input.get("catalogue"), roles, offers)
         if catalogue is None:
@@ -150,7 +156,13 @@ class BasketTable(UserTable):
         self, source: Source, key: list[str], roles: Roles, optional: Sequence[str], columns: list[str] | None = None
     ) -> pl.DataFrame:
         name, form = name_of(source), replace(self.form, columns=columns, sheet=None, delimiter=None)
-        return one_row_each(collect(scan(source, key, form, optional=optional, numbers=roles.numbers), name), name, key)
+        # A derived column belongs to the table that holds its inputs. The ids of the key stay as they are.
+        if derived := {c: formulas.inputs(c, self.derive[c]) for c in optional if c in self.derive}:
+            header = open_grid(source, key, form).header
+            optional = [c for c in optional if all(held(header, [needed]) for needed in derived.get(c, []))]
+        side = copy.copy(self)
+        side.derive = {column: self.derive[column] for column in derived}
+        return one_row_each(collect(side.read(source, key, roles.numbers, optional, form=form), name), name, key)
 
     def _offers(self, source: Source, roles: Roles) -> pl.DataFrame | None:
         if source is None:
@@ -171,7 +183,8 @@ class BasketTable(UserTable):
             return None
         table = self._side_table(source, [self.item], roles, [*wanted, *filtered], self.catalogue_columns)
         if not set(wanted) <= set(table.columns):
-            scan(source, [self.item, *wanted], replace(self.form, columns=self.catalogue_columns))  # names the nearest
+            form = replace(self.form, columns=self.catalogue_columns, sheet=None, delimiter=None)
+            self.read(source, [self.item, *wanted], [], form=form)  # raises, with the nearest names
         return table
 
     def _check_known(self, till: Till, catalogue: pl.DataFrame, offers: pl.DataFrame | None) -> None:
@@ -218,7 +231,3 @@ class BasketTable(UserTable):
         rows = rows.with_columns(pl.col(flag).fill_null(False), pl.col(situation).cast(till.id_type))
         beside = [name_of(s) for s in (self.catalogue, self.offers) if s is not None and roles.chosen]
         return Rows(" with ".join(dict.fromkeys([till.name, *beside])), rows, roles, till.notes, till.problems)
-
-
-def _listed(columns: str | list[str] | None) -> list[str]:
-    return [columns] if isinstance(columns, str) else list(columns or [])

@@ -47,9 +47,13 @@ def as_text(column: str, kind: pl.DataType) -> pl.Expr:
     return pl.col(column).cast(pl.String).str.strip_chars().str.normalize("NFC")
 
 
+def is_plain(kind: pl.DataType) -> bool:
+    return not (kind.is_nested() or kind.is_extension() or kind in (pl.Object, pl.Binary))
+
+
 def labels(column: pl.Series) -> Labels:
     """Ids as typed, but for spaces around them and how accents are encoded. `NA` and `007` are ids like any other."""
-    if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Binary):
+    if not is_plain(column.dtype):
         raise ChoiceError(
             f"Column {column.name.removeprefix('label:')!r} holds {column.dtype}, not one plain value a cell."
         )
@@ -98,10 +102,10 @@ def is_text(column: Labels, values: np.ndarray, words: np.ndarray) -> bool:
 
 
 def comparable(cell: pl.Expr) -> pl.Expr:
-    """A cell as text to match with a value in a config: `Bus ` is `bus`, 3.0 is 3, and `TRUE` is 1."""
+    """A cell as text to match with a value in a config: `Bus ` is `bus`, 3.0 is 3, `TRUE` is 1, midnight its day."""
     text = cell.cast(pl.String).fill_null("").str.strip_chars().str.normalize("NFC").str.to_lowercase()
     words = {word: f"{value:g}" for word, value in YES_NO.items() if len(word) > 1}
-    return text.str.replace(r"^(-?\d+)[.,]0+$", "$1").replace(words)
+    return text.str.replace(r"^(-?\d+)[.,]0+$|^(\d{4}-\d\d-\d\d) 00:00:00(\.0+)?$", "$1$2").replace(words)
 
 
 def comparables(values: Sequence[object]) -> list[str]:

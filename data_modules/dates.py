@@ -7,6 +7,9 @@ from tcnet_lightning.data_modules.cells import Labels, numbers
 from tcnet_lightning.errors import ChoiceError
 
 YEAR_LAST = r"^(?<first>\d\d?)(?<mark>[-./ ]) ?(?<second>\d\d?)[-./ ] ?(?<year>\d{4}|\d\d)\b"
+NUMBER_ENDING_IN_YEAR = r"^(\d\d?\.?|\d{3,4})(19|20)\d\d$"  # 3.2024 or 31032024, which do not sort as numbers
+NUMBER_STARTING_WITH_YEAR = r"^(19|20)\d\d(0[1-9]|1[0-2])"
+EARLIEST_YEAR = 1700
 
 
 def times(column: Labels, date_format: str | None) -> np.ndarray:
@@ -15,6 +18,13 @@ def times(column: Labels, date_format: str | None) -> np.ndarray:
 
     values, words = numbers(column)
     if date_format is None and not words.any():
+        names = column.names.filter(column.names != "")
+        ends, starts = (names.str.contains(shape).all() for shape in (NUMBER_ENDING_IN_YEAR, NUMBER_STARTING_WITH_YEAR))
+        if ends and not starts and names.str.slice(0, names.str.len_chars() - 4).n_unique() > 1:
+            raise ChoiceError(
+                f"has numbers such as {names[0]!r}, which look like dates with the year last. "
+                "Set `date_format`, such as '%d%m%Y' or '%m.%Y'."
+            )
         return values
     text = column.names.to_pandas().where(column.names.str.contains(r"\d").to_numpy())  # pandas would read "now"
     if date_format is not None:
@@ -26,6 +36,10 @@ def times(column: Labels, date_format: str | None) -> np.ndarray:
         parts = column.names.str.extract_groups(YEAR_LAST).struct.unnest()
         year_last = parts["year"].is_not_null().to_numpy()
         dates = pd.to_datetime(text.mask(year_last), format="mixed", utc=True, errors="coerce")
+        if len(yearless := text[dates.dt.year < EARLIEST_YEAR]):  # pandas takes Apr-23 for a day of the year 1
+            raise ChoiceError(
+                f"has dates such as {yearless.iloc[0]!r}, whose year is unclear. Set `date_format`, such as '%b-%y'."
+            )
         if year_last.any():
             day_first = _day_first(parts.with_columns(cell=column.names).drop_nulls())
             others = pd.to_datetime(

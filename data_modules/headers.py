@@ -40,6 +40,7 @@ class Grid:
     @classmethod
     def of(cls, frame: pl.LazyFrame, header: Sequence[str] | None = None) -> "Grid":
         names = frame.collect_schema().names()
+        frame = frame.with_columns(pl.selectors.duration().dt.total_seconds(fractional=True))
         return cls(header or names, lambda places: frame.select(pl.nth(at).alias(str(at)) for at in places))
 
 

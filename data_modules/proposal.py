@@ -3,7 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,9 @@ HINTS = {
     "weight": r"^(weight|wgt|wt)s?$",
     "group": r"^(id|(person|respondent|customer|user|member|household)([\W_]?id)?)$",
     "quantity": r"^(quantity|qty|units)$",
+    "occasion": r"day|date|store|shop|till|register|branch",
 }
+DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})\b|^$"
 
 Guesses = dict[str, tuple[Any, str]]
 """Each argument's value, and the reason for it."""
@@ -65,7 +68,7 @@ def _sample(source: Source) -> tuple[pl.DataFrame, list[str] | None]:
     rows = sources.collect(grid.read(list(named.values())).head(SAMPLE_ROWS), name)
     if not len(rows):
         raise ChoiceError(f"{name} has no rows.")
-    flat = {column: rows[str(at)] for column, at in named.items() if not rows[str(at)].dtype.is_nested()}
+    flat = {column: rows[str(at)] for column, at in named.items() if cells.is_plain(rows[str(at)].dtype)}
     return pl.DataFrame({column: cells.labels(values).text() for column, values in flat.items()}), names
 
 
@@ -87,7 +90,27 @@ def _keys(table: pl.DataFrame) -> list[str]:
 def _long(table: pl.DataFrame) -> tuple[str, Guesses] | None:
     values = {column: cells.numbers(cells.labels(table[column]))[0] for column in table.columns}
     flags = [column for column, numbers in values.items() if set(np.unique(numbers)) == {0, 1}]
-    for situation in _keys(table):
+    single = next(_long_by(table, _keys(table), values, flags), None)
+    if single is None or single["task"][0] == "multi":
+        # Surveys number their questions anew for each person.
+        for pair in combinations([column for column in table.columns[:4] if column not in flags], 2):
+            key = table.select(pl.concat_str(pair, separator="|").alias("|".join(pair))).to_series()
+            if key.n_unique() == key.rle().len():
+                for found in _long_by(table.with_columns(key), [key.name], values, flags):
+                    if found["task"][0] == "single":
+                        features = [name for name in found["customer_features"][0] if name not in pair]
+                        return "LongTable", found | {
+                            "situation": (pair, "together they tie the rows of one choice"),
+                            "group": (pair[0], "a random split keeps its situations together"),
+                            "customer_features": (features, found["customer_features"][1]),
+                        }
+    return ("LongTable", single) if single else None
+
+
+def _long_by(
+    table: pl.DataFrame, keys: Sequence[str], values: dict[str, np.ndarray], flags: Sequence[str]
+) -> Iterator[Guesses]:
+    for situation in keys:
         once = [c for c in table.columns if c != situation and not table.select(situation, c).is_duplicated().any()]
         items = sorted((c for c in once if table[c].n_unique() < len(table)), key=lambda c: table[c].n_unique())
         owner = cells.labels(table[situation]).codes
@@ -96,7 +119,7 @@ def _long(table: pl.DataFrame) -> tuple[str, Guesses] | None:
             item = _hinted_first("item", [column for column in items if column != chosen])
             splits_sets = ((picks > 0) & (picks < np.bincount(owner))).any()
             if item and splits_sets and (_hinted("chosen", [chosen]) or (picks == 1).mean() > 0.99):
-                return "LongTable", _long_roles(table, situation, item[0], chosen, picks, flags)
+                yield _long_roles(table, situation, item[0], chosen, picks, flags)
     return None
 
 
@@ -132,7 +155,8 @@ def _of_situations(table: pl.DataFrame, columns: Sequence[str]) -> Guesses:
     }
     guesses: Guesses = {role: (found[0], why) for role, (found, why) in special.items() if found}
     features = [column for column in columns if column not in [value for value, _ in guesses.values()]]
-    why = "one value for each situation; remove ids and dates, and list numeric codes under `categorical`"
+    features = [column for column in features if not table[column].str.contains(DATE).all()]
+    why = "one value for each situation, and no date; remove ids, and list numeric codes under `categorical`"
     return guesses | {"customer_features": (features, why)}
 
 
@@ -153,16 +177,25 @@ def _wide(table: pl.DataFrame) -> tuple[str, Guesses] | None:
             codes = cells.labels(table[choice]).names.to_list()
             by_name = {i: c for i in items for c in codes if re.fullmatch(rf"(.*\D)?{re.escape(i)}", c, re.IGNORECASE)}
             if len(by_name) > 1 or (_hinted("chosen", [choice]) and 1 < len(codes) <= len(items) + 1):
-                rank = len(by_name) == len(codes), bool(_hinted("chosen", [choice])), -abs(len(codes) - len(items))
-                candidates.append(((*rank[:2], len(used), rank[2]), items, choice, codes, by_name, own, used))
+                # TRAIN_TT reads both ways. Availability and the number of codes tell which part is the item.
+                named = (
+                    len(by_name) == len(codes),
+                    bool(_hinted("chosen", [choice])),
+                    bool(_hinted("available", [*own])),
+                )
+                fits = len(items) in (len(codes), len(set(codes) - {"", "0"}))
+                rank = *named, fits, len(used), -abs(len(codes) - len(items))
+                candidates.append((rank, items, choice, codes, by_name, own, used))
     if not candidates:
         return None
     _, items, choice, codes, by_name, own, used = max(candidates, key=lambda candidate: candidate[0])
 
     available = _hinted("available", list(own))[:1]
     features = {re.sub(r"[\W_]?\{item\}[\W_]?", "", p): p for p in own if p not in available}
-    if by_name:
+    spare = [code for code in codes if code not in by_name.values()]
+    if by_name and not ("0" in spare and len(by_name) < len(items)):  # or else the codes may count from 0
         mapped, why = {item: by_name.get(item, item) for item in items}, "each with its code in `choice`"
+        why += f"; it also holds {_yaml(spare[:5])}: map `no_purchase` to that, or `exclude` it" * bool(spare)
     else:  # only the user knows which code is which item, so the config must not run as it stands
         mapped, why = dict.fromkeys(items, "?"), f"replace each ? with its code in `choice`: {_yaml(codes)}"
     return "WideTable", {
@@ -191,8 +224,16 @@ def _till_log(table: pl.DataFrame, name: str) -> tuple[str, Guesses]:
     others = [column for column in table.columns if column not in (basket, *quantity)]
     if basket is None or not others:
         raise ChoiceError(f"{name} has no layout that can be guessed. Write its config by hand: see docs/data.md.")
+    key = [basket]
+    if table[basket].rle().len() > table[basket].n_unique():  # receipt numbers may start again each day or store
+        most = table.group_by(basket).n_unique().max()
+        key[:0] = [c for c in _hinted("occasion", others) if most[c].item() > 1 and not _hinted("item", [c])]
+        others = [column for column in others if column not in key] or others
     return "BasketTable", {
-        "basket": (basket, "no column marks a choice, so each row is taken to be an item bought"),
+        "basket": (
+            key if len(key) > 1 else basket,
+            "no column marks a choice, so each row is taken to be an item bought",
+        ),
         "item": (
             _hinted_first("item", sorted(others, key=lambda c: -table[c].n_unique()))[0],
             "by its name and values",

@@ -1,6 +1,7 @@
 """Files, data frames and data sets as lazy polars frames, and results back out."""
 
 import csv
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ Source: TypeAlias = Any
 """A file's path, an hf:// address, a pandas or polars data frame, a `datasets.Dataset`, or a `Named` frame."""
 
 AS_FOUND = Form()
+AS_WORDS = "interval|period|object"
 
 
 @dataclass(frozen=True)
@@ -63,8 +65,12 @@ def as_polars(frame: Source) -> pl.DataFrame:
     # A column of Python objects may mix numbers and words, which is for the checks to report.
     objects = [name for name, kind in frame.dtypes.items() if kind == "object"]
     mixed = [name for name in objects if not any(hasattr(cell, "__setitem__") for cell in frame[name].dropna()[:1])]
+    # Intervals (from `pd.cut`), periods and levels that mix numbers and words have no plain type in Arrow.
+    kinds = {name: getattr(kind, "categories", frame[name]).dtype for name, kind in frame.dtypes.items()}
+    mixed += [name for name, kind in kinds.items() if name not in objects and re.match(AS_WORDS, str(kind))]
+    dense = {name: kind.subtype for name, kind in kinds.items() if str(kind).startswith("Sparse")}
     try:
-        return pl.from_pandas(frame.astype(dict.fromkeys(mixed, "string")))
+        return pl.from_pandas(frame.astype(dict.fromkeys(mixed, "string") | dense))
     except pa.ArrowException as error:
         raise ChoiceError(f"The data frame cannot be read: {error}") from error
 
@@ -208,6 +214,8 @@ def deliver(frame: pl.DataFrame, source: Source, output: str | Path | None = Non
     """Write a result if asked to, and return it: as polars for a polars `source`, and otherwise as pandas."""
     if output is not None:
         check_output(output)
+        if is_path(source) and Path(source).expanduser().resolve() == Path(output).expanduser().resolve():
+            raise ChoiceError(f"The output {output} is the input, which it would replace. Give it another name.")
         with atomic(Path(output)) as scratch:
             (frame.write_csv if Path(output).suffix.lower() == ".csv" else frame.write_parquet)(scratch)
     return frame if isinstance(source, pl.DataFrame | pl.LazyFrame) else frame.to_pandas()

@@ -111,7 +111,9 @@ def _guess_encoding(raw: bytes, name: str) -> str:
     # A few accents fit many code pages equally well, and of those the Western one is by far the commonest.
     match = next((match for match in matches if "cp1252" in match.could_be_from_charset), matches.best())
     if match is None:
-        raise ChoiceError(f"{name} is damaged, is no table, or needs its `encoding` set.")
+        raise ChoiceError(
+            f"{name} is damaged, needs its `encoding` set, or is none of CSV, gzipped CSV, Parquet and xlsx."
+        )
     encoding = "cp1252" if "cp1252" in match.could_be_from_charset else match.encoding
     if example := re.search(r"\w{0,20}[^\x00-\x7f]\w{0,20}", str(match)):
         console.note(f"{name} is read as {encoding}. If {example[0]!r} looks wrong, set `encoding`.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 import polars as pl
 
-from tcnet_lightning.data_modules import cells
+from tcnet_lightning.data_modules import cells, dates
 from tcnet_lightning.data_modules.offers import with_ids
 from tcnet_lightning.data_modules.rows import Roles, holding, problem, refuse_empty_ids
 from tcnet_lightning.data_modules.sources import Source, collect, name_of
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tcnet_lightning.data_modules.basket import BasketTable
 
 BOUGHT = "(bought)"
+ONE_VISIT = 3600  # seconds between a basket's first scan and its last
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,8 @@ def read_till(
     if baskets[situation].is_duplicated().any():
         for column in baskets.columns[1:]:
             values = with_ids(baskets.select(situation, column), [column]).unique(maintain_order=True)[situation]
+            if column == roles.time_column and _scanned_in_one_visit(baskets, roles):
+                continue
             if len(varying := values.filter(values.is_duplicated()).unique(maintain_order=True)):
                 problems[column] = problem(column, "varies from row to row", varying, "A basket has one value of it.")
         baskets = baskets.unique(situation, keep="first", maintain_order=True)
@@ -100,6 +103,19 @@ def read_till(
         bought = net.filter(pl.col(BOUGHT) > 1e-9).drop(BOUGHT)  # a return may cancel a weight only up to rounding
     id_type = typed.schema.get(situation, pl.String()) if settings.key else pl.Int64()
     return Till(name, baskets, bought, id_type if id_type.is_integer() else pl.String(), notes, problems)
+
+
+def _scanned_in_one_visit(baskets: pl.DataFrame, roles: Roles) -> bool:
+    """A till may stamp each line. Stamps far apart rather mean that two baskets share an id."""
+    stamps = cells.labels(baskets[str(roles.time_column)])
+    if not stamps.names.str.contains(":").all():
+        return False
+    try:
+        seconds = pl.DataFrame({"id": baskets[roles.situation], "at": dates.times(stamps, roles.date_format)})
+    except ChoiceError:
+        return True  # the checks report it, with the column's name
+    spans = seconds.group_by("id").agg(pl.col("at").max() - pl.col("at").min())["at"]
+    return bool((spans <= ONE_VISIT).all())
 
 
 def _joined(key: Sequence[str]) -> pl.Expr:

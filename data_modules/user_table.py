@@ -1,18 +1,19 @@
 """What the long, wide and basket layouts share: columns of the situation, and ways to read and trim a table."""
 
 import copy
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, Literal, Self
 
 import polars as pl
 
-from tcnet_lightning.data_modules import cells, formulas, sources
+from tcnet_lightning.data_modules import cells, evidence, formulas, sources
 from tcnet_lightning.data_modules.base import ChoiceData
-from tcnet_lightning.data_modules.headers import held
+from tcnet_lightning.data_modules.headers import held, plain
 from tcnet_lightning.data_modules.rows import Roles
 from tcnet_lightning.data_modules.sources import Form, Source
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.data_modules.table import Table
+from tcnet_lightning.errors import ChoiceError, nearest
 
 Value = str | int | float | bool
 
@@ -62,6 +63,22 @@ class UserTable(ChoiceData):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.given_for_input: dict[str, Any] = {}
+        self._computed: set[str] = set()
+        self._gaps: dict[str, Any] = {}
+
+    def checked(self) -> Table:
+        table = super().checked()
+        unused = (name for name in self.derive if name not in self._computed)
+        notes = [f"`derive` makes {name!r}, which no other setting names, so training ignores it." for name in unused]
+        self._gaps = evidence.gaps(table)
+        if self._gaps["always_bought"] and self.no_purchase and not self.no_purchase_copies:
+            notes.append(
+                "`no_purchase` is on, but every situation has a purchase, so a model learns that nobody leaves."
+            )
+        return replace(table, notes=[*table.notes, *notes])
+
+    def to_remember(self) -> dict[str, Any]:
+        return self._gaps
 
     def for_input(self, settings: Mapping[str, Any]) -> Self:
         """A copy that reads a table to predict on with other settings than those of training."""
@@ -83,6 +100,15 @@ class UserTable(ChoiceData):
     @property
     def roles(self) -> Roles:
         raise NotImplementedError
+
+    def columns_of(self, name: str) -> set[str]:
+        """The columns of the file that hold a feature or an amount, in their `plain` spelling."""
+        return {plain(name)}
+
+    def formula_inputs(self, name: str) -> list[set[str]]:
+        """For each of `columns_of` that is derived, the columns that it is computed from."""
+        own = [column for column in self.derive if plain(column) in self.columns_of(name)]
+        return [set(map(plain, formulas.inputs(column, self.derive[column]))) for column in own]
 
     def input_roles(self, source: Source, taken: str | None, extra: Sequence[str], weight: str | bool) -> Roles:
         column = weight if isinstance(weight, str) else None
@@ -107,16 +133,18 @@ class UserTable(ChoiceData):
         numbers: Sequence[str],
         optional: Sequence[str] = (),
         rest: str | None = None,
+        form: Form | None = None,
     ) -> pl.LazyFrame:
         """As `sources.scan`, with derived columns among those that can be asked for."""
         derived = {
             name: formulas.parse(name, text) for name, text in self.derive.items() if name in (*columns, *optional)
         }
+        self._computed.update(derived)
         inputs = [column for formula in derived.values() for column in formula.meta.root_names()]
         frame = sources.scan(
             source,
             [*(column for column in columns if column not in derived), *inputs],
-            self.form,
+            form or self.form,
             optional=[column for column in optional if column not in derived],
             numbers=[*numbers, *inputs],
             rest=rest,
@@ -128,8 +156,7 @@ class UserTable(ChoiceData):
         tests = [pl.lit(True)]
         for rules, wanted in ((self.keep, True), (self.exclude, False)):
             for column in rules.keys() & set(columns):
-                values = rules[column]
-                texts = cells.comparables(values if isinstance(values, list | tuple) else [values])
+                texts = cells.comparables(listed(rules[column]))
                 tests.append(cells.comparable(pl.col(column)).is_in(texts) == wanted)
         return pl.all_horizontal(tests)
 
@@ -141,4 +168,19 @@ class UserTable(ChoiceData):
         kept, total = sources.collect(frame.select(kept=passes.sum(), total=pl.len()), name).row(0)
         if total and not kept:
             raise ChoiceError(f"{name}: `keep` and `exclude` leave none of its {total:,} rows.")
-        return frame.filter(passes), [f"`keep` and `exclude` leave out {total - kept:,} of {total:,} rows."]
+        left_out = f"`keep` and `exclude` leave out {total - kept:,} of {total:,} rows."
+        return frame.filter(passes), [left_out, *self.unmatched(frame, name, columns)]
+
+    def unmatched(self, frame: pl.LazyFrame, name: str, columns: Sequence[str]) -> Iterator[str]:
+        """Notes on values of `keep` and `exclude` that no row has. They are no error: next month's file may."""
+        for column in columns:
+            found = sources.collect(frame.select(cells.comparable(pl.col(column).unique())), name).to_series().to_list()
+            values = [*listed(self.keep.get(column, [])), *listed(self.exclude.get(column, []))]
+            for value, text in zip(values, cells.comparables(values), strict=True):
+                if text not in found:
+                    yield f"No row has {value!r} in column {column!r}. Nearest: {nearest(text, sorted(found))}."
+
+
+def listed(values: Any) -> list[Any]:
+    """A setting that takes one value or several, as a list."""
+    return list(values) if isinstance(values, list | tuple) else [values]

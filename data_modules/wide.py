@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from tcnet_lightning.data_modules import cells
+from tcnet_lightning.data_modules.headers import plain
 from tcnet_lightning.data_modules.rows import Roles, Rows, holding, problem
 from tcnet_lightning.data_modules.sources import Source, collect, name_of
 from tcnet_lightning.data_modules.user_table import UserTable, Value
@@ -71,12 +72,18 @@ class WideTable(UserTable):
 
     def to_remember(self) -> dict[str, Any]:
         """Which items had which columns: one that is absent at prediction is then an error, not a missing value."""
-        return {"parts": self._parts}
+        return super().to_remember() | {"parts": self._parts}
 
     def input_rows(
         self, source: Source, taken: str | None = None, extra: Sequence[str] = (), weight: str | bool = False
     ) -> Rows:
         return self._lengthen(source, self.input_roles(source, taken, extra, weight), self.remembered.get("parts", {}))
+
+    def columns_of(self, name: str) -> set[str]:
+        if name not in self.item_features and SLOT not in name:
+            return super().columns_of(name)
+        parts = self._expand(name, self.item_features.get(name, name))
+        return {plain(part) for part in parts.values() if isinstance(part, str)}
 
     def _patterns(self, roles: Roles) -> dict[str, Any]:
         """What gives each long column that differs between items."""

@@ -55,7 +55,7 @@ def test_values_that_look_alike_are_pointed_out():
     ("name", "layout", "expected"),
     [
         ("trips", "LongTable", {"situation": "trip", "item": "mode", "item_features": ["cost", "time"]}),
-        ("till", "BasketTable", {"basket": "receipt", "item": "product", "quantity": "quantity"}),
+        ("till", "BasketTable", {"basket": ["day", "receipt"], "item": "product", "quantity": "quantity"}),
         ("baskets", "BasketTable", {"one_per_line": True, "columns": ["basket", "item"]}),
     ],
 )
@@ -88,3 +88,32 @@ def test_a_frame_with_no_purchases_is_recognised():
 def test_a_cut_off_file_is_not_taken_for_baskets(tcnet):
     Path("cut.csv").write_text(trips().write_csv()[:-9] + "\n")
     assert "cut off" in tcnet("check", "cut.csv", fails=True).err
+
+
+def proposal(frame):
+    return yaml.safe_load(tc.check(frame))["data"]["init_args"]
+
+
+def test_questions_numbered_for_each_person_make_a_key_of_two_columns():
+    survey = trips().select(person=pl.col("trip") // 8, question=pl.col("trip") % 8).hstack(trips().drop("trip"))
+    proposed = proposal(survey.with_columns(asked=pl.lit("2024-03-01")))
+    assert (proposed["situation"], proposed["item"], proposed["group"]) == (["person", "question"], "mode", "person")
+    assert proposed["customer_features"] == ["income", "purpose"]
+
+
+def test_items_are_told_from_features_that_every_item_has():
+    columns = "TRAIN_AV CAR_AV SM_AV TRAIN_TT TRAIN_CO TRAIN_HE SM_TT SM_CO SM_HE SM_SEATS CAR_TT CAR_CO"
+    frame = pl.DataFrame({"CHOICE": [0, 1, 2, 3]}).with_columns(pl.lit(1).alias(name) for name in columns.split())
+    assert set(proposal(frame)["items"]) == {"TRAIN", "CAR", "SM"}
+
+
+def test_codes_that_may_count_from_0_are_not_guessed():
+    frame = pl.DataFrame({"price1": [5.5, 6.5, 7.5], "price2": 8.5, "price3": 9.5, "choice": [0, 1, 2]})
+    assert proposal(frame)["items"] == {"1": "?", "2": "?", "3": "?"}
+    assert proposal(frame.with_columns(pl.col("choice") + 1))["items"] == ["1", "2", "3"]
+
+
+def test_durations_are_proposed_and_columns_without_plain_values_are_not():
+    frame = trips().with_columns(pl.duration(minutes="time").alias("time"), photo=pl.lit(b"\xff"))
+    proposed = proposal(frame)
+    assert (proposed["item_features"], proposed["customer_features"]) == (["cost", "time"], ["income", "purpose"])

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+from tcnet_lightning.data_modules import evidence
 from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.data_modules.public.downloads import ZIP_ERRORS, Download, fetch
 from tcnet_lightning.data_modules.rows import Rows
 from tcnet_lightning.data_modules.sources import Source, is_path, reading
+from tcnet_lightning.data_modules.table import Table
 from tcnet_lightning.data_modules.user_table import UserTable
 from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.files import cache_dir
@@ -55,8 +57,13 @@ class PublicData(ChoiceData):
         self._layout = self.layout(self.labelled())
         return self.finish(self._layout.rows())
 
+    def table(self) -> Table:
+        table = super().table()
+        self._gaps = evidence.gaps(table)
+        return table
+
     def to_remember(self) -> dict[str, Any]:
-        return self._layout.to_remember()
+        return self._layout.to_remember() | self._gaps
 
     def for_input(self, settings: dict[str, Any]) -> Self:
         changed = copy.copy(self)

@@ -18,6 +18,7 @@ from tcnet_lightning.decisions.offers import (
     check_columns,
     demand,
     derived_notes,
+    fixed_notes,
     plural,
     population,
     range_notes,
@@ -78,7 +79,9 @@ def optimize(
         raise ChoiceError("`revenue` must name the column of what a sale brings in.")
     if output is not None:
         check_output(output)
-    trained, money = load(ckpt_path, data), Money(revenue, cost)
+    trained = load(ckpt_path, data)
+    money = Money.of(trained, revenue, cost)
+    revenue = str(money.revenue)
     if trained.schema.task != "single":
         raise ChoiceError(
             f"`optimize` needs a model of single choices, and this one predicts baskets (`{trained.schema.task}`). "
@@ -200,6 +203,7 @@ def _notes(market: Market, levels: np.ndarray, exact: np.ndarray) -> Iterator[st
         yield f"Nothing is on offer in {plural(count, 'situation')} of {len(table):,}."
     yield from range_notes((_priced(table, grid, levels) if grid else table).keep_rows(kept), market.trained.schema)
     if grid:
+        yield from fixed_notes(market.trained, [grid.number.name])
         steps = len(grid.points)
         if bound := np.isin(levels[kept], (1, steps)).mean():
             yield f"{bound:.0%} of the prices lie on a bound, so the bounds decide them as much as the model does."

@@ -98,6 +98,8 @@ class Change:
             if sign != "=":
                 raise ChoiceError(f"{feature!r} is categorical, so it can only be set, as in {feature}=LEVEL.")
             return cls(feature, sign, value, items)
+        if sign == "=" and value.strip().lower() in cells.YES_NO:
+            return cls(feature, sign, cells.YES_NO[value.strip().lower()], items)
         if sign in "=*":
             return cls(feature, sign, amount(value, text), items)
         shift = amount(value.removesuffix("%"), text) * (1 if sign == "+" else -1)

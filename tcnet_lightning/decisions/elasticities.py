@@ -19,6 +19,7 @@ from tcnet_lightning.decisions.offers import (
     check_columns,
     demand,
     derived_notes,
+    fixed_notes,
     item_names,
     numbers,
     population,
@@ -142,6 +143,7 @@ def _slope(trained: Trained, table: Table, feature: str, items: Sequence[str], s
 def _notes(trained: Trained, number: Number, table: Table, labels: pl.Series, matrix: np.ndarray) -> Iterator[str]:
     yield from range_notes(table, trained.schema)
     yield from derived_notes(trained, table, [number.name])
+    yield from fixed_notes(trained, [number.name])
     if len(number.knots) <= FEW_VALUES:
         yield (
             f"In training, {number.name} took few values, so a small step rests on how the model fills the gaps. "

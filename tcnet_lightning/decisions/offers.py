@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
 
+from tcnet_lightning import console
 from tcnet_lightning.checkpoint import Trained
-from tcnet_lightning.data_modules import formulas
 from tcnet_lightning.data_modules.encoding import encode, slots
+from tcnet_lightning.data_modules.public.base import PublicData
 from tcnet_lightning.data_modules.sources import Source
 from tcnet_lightning.data_modules.table import Table
+from tcnet_lightning.data_modules.user_table import UserTable
 from tcnet_lightning.errors import ChoiceError, nearest, some
 from tcnet_lightning.prediction import probabilities, read_input
 from tcnet_lightning.schema import NO_PURCHASE_NAME, Number, Schema
@@ -24,6 +26,21 @@ class Money:
     revenue: str | None = None
     cost: str | None = None
 
+    @classmethod
+    def of(cls, trained: Trained, revenue: str | None, cost: str | None) -> Self:
+        """Columns that hold a feature go by the feature's name, so that the money follows a change of it."""
+        layout, features = _layout(trained), numbers(trained.schema.item_numbers)
+
+        def named(given: str | None) -> str | None:
+            if layout and given and given not in features:
+                for feature in features:
+                    if layout.columns_of(feature) == layout.columns_of(given):
+                        console.note(f"{given} is taken to be the feature {feature}.")
+                        return feature
+            return given
+
+        return cls(named(revenue), named(cost))
+
     @property
     def columns(self) -> list[str]:
         return [name for name in (self.revenue, self.cost) if name]
@@ -32,8 +49,9 @@ class Money:
     def word(self) -> str:
         return "profit" if self.cost else "revenue"
 
-    def check(self, schema: Schema) -> None:
+    def check(self, trained: Trained) -> None:
         """Refuse the revenue questions that have no sound answer."""
+        schema = trained.schema
         if not self.revenue:
             if self.cost:
                 raise ChoiceError("`cost` is taken off `revenue`, so give that column too.")
@@ -49,9 +67,10 @@ class Money:
                 "Their share is an assumption, the same for every assortment and price, and the dearest item alone "
                 "would always look best. Train on a log that records the visits without a purchase."
             )
-        if not schema.no_purchase:
+        if not schema.no_purchase or trained.data.remembered.get("always_bought"):
+            lack = "was trained on purchases only" if schema.no_purchase else "has no no-purchase option"
             raise ChoiceError(
-                "This model has no no-purchase option, so it gives no sound revenue.\n"
+                f"This model {lack}, so it gives no sound revenue.\n"
                 "It never sees a customer walk away, and the dearest item alone would always look best. "
                 "Train with `no_purchase: true` on a log that records the visits without a purchase."
             )
@@ -77,8 +96,13 @@ class Money:
         return amounts[0] - sum(amounts[1:])
 
 
+def _layout(trained: Trained) -> UserTable | None:
+    data = trained.data.layout(None) if isinstance(trained.data, PublicData) else trained.data
+    return data if isinstance(data, UserTable) else None
+
+
 def read_offers(trained: Trained, source: Source, money: Money, weight: str | None, taken: str | None = None) -> Table:
-    money.check(trained.schema)
+    money.check(trained)
     table = read_input(trained, source, taken, extra=money.columns, weight=weight or True)
     if not table.weight.sum():
         raise ChoiceError(f"{table.name}: column {table.roles.weight!r} is 0 in every situation.")
@@ -105,7 +129,7 @@ def item_names(table: Table) -> pl.Series:
 
 def as_list(given: Any) -> list[str]:
     """In Python, one id needs no list around it, and ids may be numbers."""
-    return list(dict.fromkeys(map(str, [given] if np.isscalar(given) else given)))
+    return list(dict.fromkeys(map(str, [given] if np.isscalar(given) else () if given is None else given)))
 
 
 def rows_with(table: Table, given: Any, argument: str) -> np.ndarray:
@@ -158,11 +182,23 @@ def range_notes(table: Table, schema: Schema) -> Iterator[str]:
 
 def derived_notes(trained: Trained, table: Table, changed: Sequence[str]) -> Iterator[str]:
     """Columns are derived as a table is read, so they do not follow a later change."""
-    used = table.item_features | table.customer_features
-    for name, formula in getattr(trained.data, "derive", {}).items():
-        sources = [column for column in formulas.parse(name, formula).meta.root_names() if column in changed]
-        if sources and name in used and name not in changed:
-            yield f"{name} is derived from {sources[0]}, and does not follow its change."
+    if (layout := _layout(trained)) is None:
+        return
+    for source in changed:
+        # A column that is only another in new units, such as price / 100, stands for that one too.
+        columns = layout.columns_of(source).union(*(one for one in layout.formula_inputs(source) if len(one) == 1))
+        for name in table.item_features | table.customer_features:
+            if name not in changed and any(columns & inputs for inputs in layout.formula_inputs(name)):
+                yield f"{name} is derived from {source}, and does not follow its change."
+
+
+def fixed_notes(trained: Trained, changed: Sequence[str]) -> Iterator[str]:
+    for name in changed:
+        if name in trained.data.remembered.get("fixed_by_item", ()):
+            yield (
+                f"In training, each item had one value of {name}, so the model never saw it change. "
+                "Its effect cannot be told apart from the items' own appeal."
+            )
 
 
 def wrong_sign(feature: str, items: str) -> str:

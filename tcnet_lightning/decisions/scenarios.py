@@ -20,6 +20,7 @@ from tcnet_lightning.decisions.offers import (
     check_columns,
     demand,
     derived_notes,
+    fixed_notes,
     item_names,
     numbers,
     plural,
@@ -70,11 +71,12 @@ def whatif(
         data: Settings for reading the input where they differ from training.
     """
     remove, add, only = as_list(remove), as_list(add), as_list(only)
-    change = [change] if isinstance(change, str) else change
+    change = [change] if isinstance(change, str) else change or ()
     if not (remove or add or change or new_items is not None):
         raise ChoiceError("Say what changes: give `remove`, `add`, `new_items` or `change`.")
     plots.check_paths(output, plot)
-    trained, money = load(ckpt_path, data), Money(revenue, cost)
+    trained = load(ckpt_path, data)
+    money = Money.of(trained, revenue, cost)
     before = after = read_offers(trained, input, money, weight, taken)
     if add:
         rows = trained.data.input_rows(input, taken, extra=money.columns, weight=weight or True)
@@ -137,6 +139,7 @@ def _notes(
     yield from range_notes(after, schema)
     changed = list(dict.fromkeys(edit.feature for edit in changes))
     yield from derived_notes(trained, after, changed)
+    yield from fixed_notes(trained, changed)
     for name in changed:
         if name in money.columns and name not in numbers(schema.item_numbers):
             yield f"{name} is no feature of the model, so its change moves the {money.word} and no share."

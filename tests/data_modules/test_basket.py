@@ -158,3 +158,33 @@ def test_both_layouts_of_bakery_give_the_same_data(real_data):
     assert np.array_equal(lines.store.chosen, log.store.chosen)
     assert "Chocolate" in lines.schema.item_codes[0].levels
     assert (lines.summary["situations"], lines.summary["largest_basket"]) == (20_000, 8)
+
+
+@pytest.mark.parametrize(
+    ("settings", "prices"),
+    [({"catalogue": GOODS}, {100, 200, 400, 900}), ({"offers": SHELVES, "offer_key": "shop"}, {100, 200, 300, 400})],
+)
+@pytest.mark.parametrize("name", ["price", "cents"])
+def test_item_features_can_be_derived(settings, prices, name):
+    table = baskets(item_features=[name], derive={name: "price * 100"}, **settings).checked()
+    assert set(table.item_features[name]) == prices
+
+
+def test_lines_stamped_in_one_visit_are_one_basket():
+    stamps = [
+        "2024-03-02 09:00:00",
+        "2024-03-01 09:00:00",
+        "2024-03-02 09:00:20",
+        "2024-03-02 09:01",
+        "2024-03-03 09:00",
+    ]
+    settings = {"time_column": "at", "split_fractions": [1 / 3] * 3}
+    assert baskets(LOG.with_columns(at=pl.Series(stamps)), **settings).table().split.tolist() == [1, 0, 2]
+    stamps[2] = "2024-03-09 09:00:20"
+    with pytest.raises(ChoiceError, match="'at' varies from row to row in 1 situation: 1"):
+        baskets(LOG.with_columns(at=pl.Series(stamps)), **settings).table()
+
+
+def test_the_item_is_no_item_feature():
+    with pytest.raises(ChoiceError, match="is the `item` column"):
+        baskets(catalogue=GOODS, item_features=["item"])

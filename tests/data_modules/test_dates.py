@@ -58,3 +58,16 @@ def test_dates_with_two_readings_need_a_format():
 def test_unclear_times_are_refused(times, message):
     with pytest.raises(ChoiceError, match=message):
         splits(times)
+
+
+@pytest.mark.parametrize("spelling", ["%d%m%Y", "%m.%Y", "%b-%y"])
+def test_dates_that_would_sort_wrongly_need_a_format(spelling):
+    times = [datetime(2023 + month // 12, month % 12 + 1, 15).strftime(spelling) for month in (13, 10, 12, 9, 11)]
+    with pytest.raises(ChoiceError, match="`date_format`"):
+        splits(times)
+    assert splits(times, date_format=spelling) == [2, 0, 1, 0, 0]
+
+
+def test_numbers_that_only_resemble_such_dates_are_times():
+    for first in 2019, 12019, 20191201:
+        assert splits([first + step for step in range(5)]) == [0, 0, 0, 1, 2]

@@ -3,11 +3,13 @@ import socket
 from pathlib import Path
 
 import datasets
+import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
 
 from tcnet_lightning import ChoiceError, LongTable
+from tcnet_lightning.data_modules.sources import deliver
 from tests.data_modules.reading import as_rows, input_table
 from tests.tables import TRIP_COLUMNS, trips
 
@@ -193,3 +195,26 @@ def test_a_file_that_grows_while_it_is_read_is_refused(monkeypatch):
     monkeypatch.setattr(data, "table", read_then_grow)
     with pytest.raises(ChoiceError, match="changed while"):
         data.prepare()
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda n: pd.cut(n, [0, 1, 9]), ["(0, 1]", "(1, 9]"]),
+        (lambda n: pd.to_datetime(n, unit="D").dt.to_period("D"), ["1970-01-02", "1970-01-03"]),
+        (lambda n: n.map({1: 1, 2: "more"}).astype("category"), ["1", "more"]),
+        (lambda n: pd.to_timedelta(n, "min"), [60, 120]),
+        (lambda n: n.astype(pd.SparseDtype(int, 1)), [1, 2]),
+    ],
+)
+def test_the_column_types_of_pandas(make, expected):
+    frame = pd.DataFrame({"trip": [1, 2], "mode": "bus", "chosen": 1, "cost": make(pd.Series([1, 2]))})
+    read = table(frame, categorical=["cost"] * isinstance(expected[0], str)).checked()
+    assert [row[3] for row in as_rows(read)] == expected
+
+
+def test_a_result_never_replaces_its_input():
+    Path("t.csv").write_text(CLEAN, encoding="utf-8")
+    with pytest.raises(ChoiceError, match="is the input"):
+        deliver(pl.DataFrame({"a": [1]}), "t.csv", Path("t.csv").absolute())
+    assert Path("t.csv").read_text(encoding="utf-8") == CLEAN

@@ -14,7 +14,11 @@ FIRST = FRAME["hotel"][0]
 
 @pytest.mark.parametrize(
     ("columns", "reason"),
-    [({"no_purchase": False}, "no no-purchase option"), ({"no_purchase_copies": 4}, "copied from its purchases")],
+    [
+        ({"no_purchase": False}, "no no-purchase option"),
+        ({"no_purchase_copies": 4}, "copied from its purchases"),
+        ({}, "purchases only"),
+    ],
 )
 def test_revenue_is_refused_without_real_no_purchases_but_shares_are_given(train, columns, reason):
     run = train(PURCHASES, **columns)
@@ -91,3 +95,44 @@ def test_whole_baskets_earn_the_sum_over_their_items(train):
     run = train(log, "DeepMNL", task="multi")
     expected = revenues(run, FRAME, [FRAME["hotel"].unique()])["revenue"].mean()
     assert tc.whatif(run, FRAME, remove=FIRST, revenue="price")["revenue_before"].sum() == pytest.approx(expected)
+
+
+def wide_run(**settings):
+    hotels = ["H01", "H02", "H03"]
+    long = tc.simulate_hotels(300, smallest=3, largest=3).with_columns(hotel=pl.Series(hotels * 300))
+    wide = long.pivot("hotel", index=["search", "nights"], values=["price", "booked"])
+    settings["item_features"] = {"price": "price_{item}"} | settings.get("item_features", {})
+    return tc.fit(tc.WideTable(wide, choice="booked_{item}", items=hotels, no_purchase=True, **settings), "MNL"), wide
+
+
+def test_revenue_follows_a_feature_however_its_columns_are_named(mnl):
+    for run, table, spelling in (*wide_run(), "price_{item}"), (mnl, FRAME, "Price"):
+        first, second = (tc.whatif(run, table, change="price+10%", revenue=name) for name in ("price", spelling))
+        assert first.equals(second)
+
+
+def test_a_derived_feature_of_a_wide_table_is_named_too(capsys):
+    derive = {f"total_H0{k}": f"price_H0{k} * Nights" for k in (1, 2, 3)}
+    run, wide = wide_run(item_features={"total": "total_{item}"}, customer_features=["nights"], derive=derive)
+    for feature in "price", "nights":
+        tc.elasticity(run, wide, feature)
+        assert f"total is derived from {feature}" in capsys.readouterr().err
+
+
+def test_a_price_that_never_changed_is_pointed_out(train, mnl, capsys):
+    fixed = train(LOG.with_columns(pl.col("price").first().over("hotel")))
+    for ask in (
+        lambda run: tc.elasticity(run, FRAME, "price", only=FIRST),
+        lambda run: tc.whatif(run, FRAME, change="price-10%", only=None),
+        lambda run: tc.optimize(run, FRAME, "price", 2, min_price="90%", max_price="110%"),
+    ):
+        for run in fixed, mnl:
+            capsys.readouterr()
+            ask(run)
+            assert ("each item had one value of price" in capsys.readouterr().err) == (run == fixed)
+
+
+def test_a_flag_can_be_set_in_words(train):
+    near = {"near": pl.col("distance") < 3}
+    run, frame = train(LOG.with_columns(**near), item_features=["price", "near"]), FRAME.with_columns(**near)
+    assert tc.whatif(run, frame, change="near=true").equals(tc.whatif(run, frame, change="near=1"))
