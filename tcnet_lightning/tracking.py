@@ -67,9 +67,10 @@ class Tracker(Logger):
         if not (saved := folder / "wandb" / "id").exists():
             write_text(saved, uuid.uuid4().hex[:12])
         self.id = saved.read_text()
-        settings = PRIVATE | {"quiet": True, "init_timeout": PATIENCE_SECONDS, "finish_timeout": 4 * PATIENCE_SECONDS}
+        patience: dict[str, Any] = {"init_timeout": PATIENCE_SECONDS, "finish_timeout": 4 * PATIENCE_SECONDS}
         arguments: dict[str, Any] = vars(options) | {"name": options.name or folder.name, "id": self.id, "dir": folder}
-        arguments |= {"config": config, "reinit": "create_new", "settings": wandb.Settings(**settings)}
+        settings = wandb.Settings(quiet=True, **PRIVATE, **patience)
+        arguments |= {"config": config, "reinit": "create_new", "settings": settings}
         self.run: Any = None
         if options.mode == "online":
             self.run = _survive("logging offline instead", lambda: wandb.init(**arguments, resume="allow"))
