@@ -59,9 +59,8 @@ def test_a_resumed_run_keeps_its_id():
     fit(mode="offline")
     Path("run/metrics.json").unlink()
     fit(mode="offline")
-    assert {folder.name.rpartition("-")[2] for folder in Path("run/wandb").glob("offline-run-*")} == {
-        Path("run/wandb/id").read_text()
-    }
+    ids = [file.stem.removeprefix("run-") for file in Path("run/wandb").glob("offline-run-*/*.wandb")]
+    assert ids == [Path("run/wandb/id").read_text()] * 2
 
 
 def test_a_missing_key_is_reported_before_training():
