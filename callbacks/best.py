@@ -27,8 +27,9 @@ class BestEpoch(Callback):
             return
         score = model.latest[model.head.monitor]
         if not math.isfinite(score):
+            kept = " The last good checkpoint is kept." * (trainer.current_epoch > 0)
             raise ChoiceError(
-                f"The loss is no longer finite in epoch {trainer.current_epoch + 1}. The last good checkpoint is kept. "
+                f"The loss is no longer finite in epoch {trainer.current_epoch + 1}.{kept} "
                 "Try a lower --training.learning_rate, or --trainer.precision 32."
             )
         if score < self.score:

@@ -15,6 +15,7 @@ from filelock import FileLock
 from lightning.pytorch import LightningDataModule
 
 from tcnet_lightning import console
+from tcnet_lightning.batch import Batch
 from tcnet_lightning.data_modules import sources, splits
 from tcnet_lightning.data_modules.batching import CPU, Batches, Slicer
 from tcnet_lightning.data_modules.checks import check
@@ -171,6 +172,14 @@ class ChoiceData(LightningDataModule):
             rank=trainer.global_rank if trainer else 0,
             world_size=trainer.world_size if trainer else 1,
         )
+
+    def sample(self, split: str, rows: int) -> list[Batch]:
+        """A split's situations that have weight, or a random part with about so many rows. All ranks get the same."""
+        whole = self.batches(split)
+        situations = whole.situations[self.store.weight[whole.situations] > 0]
+        situations = np.random.default_rng(self.split_seed).permutation(situations)
+        sizes = self.store.sizes[situations]
+        return list(replace(whole, situations=situations[sizes.cumsum() - sizes < rows], rank=0, world_size=1))
 
     def train_dataloader(self) -> Batches:
         return self.batches("train", training=True)

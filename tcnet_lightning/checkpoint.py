@@ -110,13 +110,17 @@ def _load(path: Path) -> Trained:
     model = _instantiate(saved["model"], ChoiceModel, path)
     with torch.random.fork_rng(devices=[]):
         model.attach(Schema.from_dict(json.loads(saved["schema"])))
+    restore(model, saved, path)
+    data = _instantiate(saved["data"], ChoiceData, path)
+    data.remembered = json.loads(saved["remembered"])
+    return Trained(model.eval(), data, saved["data_digest"], path)
+
+
+def restore(model: ChoiceModel, saved: dict[str, Any], path: Path) -> None:
     try:
         model.load_state_dict(saved["state_dict"])
     except RuntimeError as error:
         raise ChoiceError(f"The weights in {path} do not fit {saved['model']['class_path']} as it is now.") from error
-    data = _instantiate(saved["data"], ChoiceData, path)
-    data.remembered = json.loads(saved["remembered"])
-    return Trained(model.eval(), data, saved["data_digest"], path)
 
 
 def _instantiate(spec: dict[str, Any], base: type[T], path: Path) -> T:

@@ -63,11 +63,11 @@ def _run(name: str, args: list[str]) -> None:
 
 
 def _value_options(annotation: Any) -> dict[str, Any]:
-    """Paths and ids stay text, a list is given with spaces, and a bool is a switch."""
+    """Paths and ids stay text, a list is given with spaces or by repeating its flag, and a bool is a switch."""
     kinds = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else (annotation,)
     for kind in kinds:
         if get_origin(kind) in (list, Sequence) and get_args(kind)[0] in (str, int, float):
-            return {"nargs": "+", "type": get_args(kind)[0]}
+            return {"nargs": "+", "action": "extend", "type": get_args(kind)[0]}
     if bool in kinds:
         return {"nargs": "?", "const": True, "type": bool}
     is_text = any(kind in (Any, str) for kind in kinds) and not any(get_origin(kind) is dict for kind in kinds)

@@ -1,4 +1,4 @@
-"""How a run's processes find each other inside a SLURM job, and how they part."""
+"""How a run's processes find each other, on one machine or in a SLURM job, and how they part."""
 
 import atexit
 import gc
@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 import xxhash
+from lightning.fabric import Fabric
 from lightning.pytorch.plugins.environments import (
     ClusterEnvironment,
     LightningEnvironment,
@@ -14,6 +15,7 @@ from lightning.pytorch.plugins.environments import (
     TorchElasticEnvironment,
 )
 
+from tcnet_lightning.environment import default_accelerator, quiet_libraries
 from tcnet_lightning.errors import ChoiceError
 
 
@@ -46,6 +48,14 @@ def slurm_plugins(devices: Any, nodes: int) -> list[ClusterEnvironment]:
             "node.\nUse `srun --nodes=N --ntasks-per-node=D` with `--trainer.num_nodes N --trainer.devices D`."
         )
     return [SrunTasks()]
+
+
+def launch(devices: int) -> Fabric:
+    """Start this program again for each further device of this machine, and join those processes."""
+    with quiet_libraries():
+        fabric = Fabric(accelerator=default_accelerator(), devices=devices, strategy="ddp")
+        fabric.launch()
+    return fabric
 
 
 def job_run_dir(name: str, *identity: object) -> str | None:

@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 import torch
-from lightning.fabric import Fabric
 
-from tcnet_lightning import console
+from tcnet_lightning import cluster, console
 from tcnet_lightning.checkpoint import Trained, load
 from tcnet_lightning.data_modules.batching import Batches, Slicer
 from tcnet_lightning.data_modules.checks import check
@@ -16,7 +15,7 @@ from tcnet_lightning.data_modules.sources import Source, check_output, deliver
 from tcnet_lightning.data_modules.store import Store
 from tcnet_lightning.data_modules.summary import missing_notes, unseen_notes
 from tcnet_lightning.data_modules.table import Table
-from tcnet_lightning.environment import default_accelerator, keep_freed_memory, quiet_libraries
+from tcnet_lightning.environment import default_accelerator, keep_freed_memory
 from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.schema import NO_PURCHASE_NAME
@@ -49,9 +48,7 @@ def predict(
         with console.progress() as bar:
             flat = probabilities(trained.model, store, bar)
     else:
-        with quiet_libraries():
-            fabric = Fabric(accelerator=default_accelerator(), devices=devices, strategy="ddp")
-            fabric.launch()
+        fabric = cluster.launch(devices)
         share = probabilities(trained.model, store, None, fabric.device, fabric.global_rank, fabric.world_size)
         flat = fabric.strategy.all_reduce(torch.from_numpy(share).to(fabric.device), reduce_op="sum").cpu().numpy()
         output = output if fabric.is_global_zero else None

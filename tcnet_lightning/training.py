@@ -123,8 +123,11 @@ def _train(
     callbacks = trainer.callbacks  # type: ignore[attr-defined]
     callbacks[:] = [*averaging, *task_callbacks(model, folder), best, history, *callbacks, checkpoints]
     callbacks.append(Preemption(checkpoints))
+    last = folder.last if folder.last.exists() else None
+    if last:  # Lightning would meet a model whose code has changed with a traceback
+        checkpoint.restore(model, checkpoint.read(last), last)
     try:
-        trainer.fit(model, datamodule=data, ckpt_path=folder.last if folder.last.exists() else None, weights_only=True)
+        trainer.fit(model, datamodule=data, ckpt_path=last, weights_only=True)
     except SIGTERMException as stop:  # Lightning's would exit with 0, as if the run were finished
         raise SystemExit(signals.STOPPED) from stop
 

@@ -65,3 +65,15 @@ def test_a_checkpoint_says_what_has_become_of_its_users_class(monkeypatch, tmp_p
         del sys.modules["changing"]
         with pytest.raises(tc.ChoiceError, match=message):
             tc.load(run)
+
+
+def test_a_repeated_list_flag_keeps_every_value(tcnet, monkeypatch):
+    given = []
+    monkeypatch.setattr("tcnet_lightning.catalogue.find", lambda name: whatif)
+
+    def whatif(remove: list[str] | None = None):
+        """Remove items."""
+        given.extend(remove)
+
+    tcnet("whatif", "--remove", "a", "b", "--remove", "007")
+    assert given == ["a", "b", "007"]

@@ -1,5 +1,6 @@
 """What all model families share: the steps, the optimiser and the way from utilities to probabilities."""
 
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import torch
@@ -27,7 +28,7 @@ class ChoiceModel(LightningModule):
 
     def build(self, schema: Schema) -> nn.Module:
         """A net that maps a `Batch` to utilities [B, L], or to [M, B, L] for an ensemble of M members."""
-        raise NotImplementedError
+        raise ChoiceError(f"{type(self).__name__} needs a method `build(self, schema)` that returns its net.")
 
     def build_head(self, schema: Schema) -> Head:
         return ThresholdHead() if schema.task == "multi" else SoftmaxHead(ranking=schema.task == "sequential")
@@ -64,7 +65,14 @@ class ChoiceModel(LightningModule):
     def forward(self, batch: Batch) -> Tensor:
         """Utilities [M, B, L]. Identical situations are scored once."""
         twins = None if self.schema.task == "sequential" or self.head.sampled else batch.twins  # candidates differ
-        utilities = as_members(self.net(batch.select(twins.first) if twins else batch))
+        seen = batch.select(twins.first) if twins else batch
+        output = self.net(replace(seen, chosen=seen.candidates))  # no net gets to see the labels
+        utilities, shape = as_members(output), (len(seen), seen.item.shape[1] + self.head.sampled)
+        if utilities.shape[1:] != shape:
+            raise ChoiceError(
+                f"The net of {type(self).__name__} returned the shape {list(output.shape)}. "
+                f"It must return one utility for each slot: {list(shape)}."
+            )
         return utilities.index_select(1, twins.kind) if twins else utilities
 
     def probabilities(self, batch: Batch) -> Tensor:

@@ -54,7 +54,7 @@ class ThresholdHead(BasketHead):
 
     def score(self, scores: Any, utilities: Utilities, batch: Batch) -> None:
         members = utilities(batch)
-        cross_entropy = -mix(_log_likelihoods(members, batch)).sum(1)
+        cross_entropy = -(mix(_log_likelihoods(members, batch)) * purchasable(batch, self.no_purchase)).sum(1)
         scores.update(cross_entropy, self.probabilities(lambda _: members, batch), batch)
 
 

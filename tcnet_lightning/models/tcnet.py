@@ -11,7 +11,8 @@ from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.logit import solve
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.basket_heads import StopHead
-from tcnet_lightning.models.blending import MOST_TOKENS, blend
+from tcnet_lightning.models.blending import blend
+from tcnet_lightning.models.boosting import boost
 from tcnet_lightning.models.heads import Head
 from tcnet_lightning.models.mnl import solver_inputs
 from tcnet_lightning.models.muon import Muon
@@ -23,6 +24,7 @@ from tcnet_lightning.schema import Schema
 
 WORK = 12_000_000  # training rows × members × epochs, about a minute on two cores
 MOST_MEMBERS = 4
+SAMPLE_ROWS = 200_000  # the trees and the blend see about so many rows at most
 
 
 class TCNet(ChoiceModel):
@@ -87,9 +89,9 @@ class TCNet(ChoiceModel):
         return Recipe(
             batch_size=batch_size,
             max_epochs=_between(10, WORK * (1 + redrawn) // (_rows(schema) * self._members(schema)), 60),
-            learning_rate=8e-3,
-            weight_decay=0.05,
-            patience=_between(5, 150 // steps, 12),
+            learning_rate=8e-3 if redrawn else 4e-3,
+            weight_decay=0.05 if redrawn else min(50 / steps, 1.0),  # which takes five epochs or more to forget a step
+            patience=_between(6, 150 // steps, 12),
             averaging=4 if redrawn else 1.5,
         )
 
@@ -110,9 +112,14 @@ class TCNet(ChoiceModel):
             solve(self.net.logit, **solver_inputs(data))
 
     def after_training(self, data: Any) -> None:
-        if isinstance(self.net, TCEnsemble) and self.net.logit:
-            stride = max(_rows(self.schema) // (3 * MOST_TOKENS), 1)
-            blend(self.net, data.batches("val"), solver_inputs(data)["reduce"], stride)
+        if not (isinstance(self.net, TCEnsemble) and self.net.logit):
+            return
+        if self.trainer.is_global_zero and (validation := data.sample("val", SAMPLE_ROWS)):
+            if self.schema.task == "single" and _rows(self.schema) <= 10 * SAMPLE_ROWS:
+                boost(self.net, data.sample("train", SAMPLE_ROWS), validation, data.seed)
+            blend(self.net, validation)
+        weights = {name: value.cpu() for name, value in self.net.state_dict().items()}
+        self.net.load_state_dict(self.trainer.strategy.broadcast(weights))
 
 
 def _rows(schema: Schema) -> int:

@@ -15,8 +15,10 @@ from tcnet_lightning.schema import NO_PURCHASE, Code, Number, Schema
 
 MOST_RAMPS = 768  # for all the items' numbers together, and for the customer's
 GAP_KNOTS = torch.linspace(-3.2, 3.2, 17).sinh() / 5  # closest near 0, where an item overtakes the others
+EDGE_KNOTS = torch.tensor([0.0, 0.03, 0.15, 0.5, 1.5])  # distances from the lowest and highest value of a set
 DOUBT = 20  # a level seen this often counts half
-CUSTOMER_SCALE = 0.6
+CUSTOMER_SCALE = 0.4
+FEW_SITUATIONS = 8000  # beyond so many, features drop out less and less
 
 
 class Ramps(nn.Module):
@@ -67,7 +69,8 @@ class Features(nn.Module):
 
     Args:
         rate: The chance in training that a situation loses a whole feature, for all its items alike.
-        relative: Whether each number is also compared with the mean of its set, as a difference and as a ratio.
+        relative: Whether each number is also compared with its set: with the mean, as a difference and as a ratio,
+            and with the lowest and the highest value.
     """
 
     unit: Tensor
@@ -76,16 +79,17 @@ class Features(nn.Module):
 
     def __init__(self, numbers: Sequence[Number], codes: Sequence[Code], rate: float, relative: bool) -> None:
         super().__init__()
-        self.rate, self.count, views = rate, len(numbers) + len(codes), 3 if relative else 1
+        self.rate, self.count = rate, len(numbers) + len(codes)
         unit = torch.tensor([spread(number) / 1.35 for number in numbers]).clamp(min=1e-20)
         self.register_buffer("unit", unit, persistent=False)
         self.register_buffer("zero", torch.tensor([-each.centre / each.scale for each in numbers]), persistent=False)
         graded = [position for position, number in enumerate(numbers) if len(number.knots) > 2]
         knots = {k: torch.tensor(numbers[k].knots) / unit[k] for k in graded}
-        knots |= {view * len(numbers) + k: GAP_KNOTS for view in range(1, views) for k in graded}
-        self.ramps = Ramps(knots, max(MOST_RAMPS // max(len(knots), 1), 4))
+        for view, points in enumerate([GAP_KNOTS, GAP_KNOTS, EDGE_KNOTS, EDGE_KNOTS] * relative, 1):
+            knots |= {view * len(numbers) + k: points for k in graded}
+        self.ramps = Ramps(knots, max(MOST_RAMPS // max(len(graded) * (4 if relative else 1), 1), 4))
         self.levels = nn.ModuleList(levels := [TrustedLevels(code) for code in codes])
-        owners = [*range(len(numbers))] * min(views, 2)
+        owners = [*range(len(numbers))] * (1 + relative)
         owners += [len(numbers) + k for k, each in enumerate(levels) for _ in range(each.width)]
         self.plain = len(owners)
         owners += [source % len(numbers) for source in self.ramps.source.tolist()]
@@ -103,7 +107,9 @@ class Features(nn.Module):
             inside = peers[..., None].to(views.dtype)
             gaps = (views - (views * inside).sum(1, keepdim=True) / inside.sum(1, keepdim=True).clamp(min=1)) * inside
             gaps, plain_gaps = gaps.tensor_split([2 * values.shape[-1]], -1)
-            values, columns = torch.cat([values, gaps], -1), [*columns, plain_gaps]
+            signed = torch.cat([values, -values], -1)
+            edges = (signed - signed.masked_fill(~peers[..., None], torch.inf).amin(1, keepdim=True)).clamp(min=0)
+            values, columns = torch.cat([values, gaps, edges * inside], -1), [*columns, plain_gaps]
         columns += [levels(codes[..., k]) for k, levels in enumerate(self.levels)]
         encoded = torch.cat([*columns, self.ramps(values)], -1)
         if self.training and self.rate and self.count:
@@ -123,8 +129,9 @@ class Encodings(nn.Module):
         super().__init__()
         self.no_purchase = schema.no_purchase
         self.ids = TrustedLevels(schema.items) if item_ids else None
-        self.items = Features(schema.item_numbers, schema.item_codes, dropout / 2, relative=True)
-        self.customers = Features(schema.customer_numbers, schema.customer_codes, min(1.5 * dropout, 0.9), False)
+        rate = dropout * min(FEW_SITUATIONS / max(schema.situations, 1), 1)
+        self.items = Features(schema.item_numbers, schema.item_codes, rate, relative=True)
+        self.customers = Features(schema.customer_numbers, schema.customer_codes, min(2.5 * rate, 0.9), False)
         self.id_width = (self.ids.width if self.ids else 0) + schema.no_purchase
         self.plain, self.item_width = self.id_width + self.items.plain, self.id_width + self.items.width
         self.customer_width = self.customers.width

@@ -15,6 +15,7 @@ from tcnet_lightning.nets.layers import Linear
 from tcnet_lightning.nets.mnl import Design, MNLNetwork
 from tcnet_lightning.nets.parts import Tame
 from tcnet_lightning.nets.tcnet import ChoiceTransformer
+from tcnet_lightning.nets.trees import Trees, columns
 from tcnet_lightning.schema import Schema
 
 LOGIT_SHARE = 0.5
@@ -26,7 +27,9 @@ class TamedLogit(MNLNetwork):
 
     def __init__(self, schema: Schema, item_constants: bool) -> None:
         super().__init__(schema, item_constants)
-        self.tame_items, self.tame_customers = Tame(schema.item_numbers), Tame(schema.customer_numbers)
+        self.tame_items, self.tame_customers = (
+            Tame(numbers, reach=4.0, growth=0.3) for numbers in (schema.item_numbers, schema.customer_numbers)
+        )
         self.requires_grad_(False)
 
     def design(self, batch: Batch) -> Design:
@@ -70,7 +73,7 @@ class TCEnsemble(nn.Module):
     The other arguments, and the methods, are those of `TCNetwork`.
     """
 
-    shares: Tensor  # [2] how much the members' own utilities count, and how much the logit's
+    shares: Tensor  # [3] how much each of the `parts` counts
 
     def __init__(
         self,
@@ -101,14 +104,23 @@ class TCEnsemble(nn.Module):
         self.bias = nn.Parameter(torch.randn(members, width) * 0.1)
         self.basket = BasketTastes(inputs.plain, dropout, stop) if stop or schema.task == "sequential" else None
         self.logit = TamedLogit(schema, item_ids) if schema.task != "multi" else None
-        self.register_buffer("shares", torch.tensor([1.0, LOGIT_SHARE]))
+        self.trees = Trees()
+        self.register_buffer("shares", torch.tensor([1.0, LOGIT_SHARE, 0.0]))
 
     def forward(self, batch: Batch) -> Tensor:
         return self.decode(batch)
 
     def decode(self, batch: Batch, encoded: Tensor | None = None) -> Tensor:
-        own = self.own_utilities(batch, encoded)
-        return own * self.shares[0] + self.logit_utilities(batch) * self.shares[1] if self.logit else own
+        return weighted_sum(self.shares, self.parts(batch, encoded))
+
+    def parts(self, batch: Batch, encoded: Tensor | None = None) -> list[Tensor]:
+        """The members' own utilities [M, B, L], then those [B, L] of the logit and of the trees, where it has them."""
+        parts = [self.own_utilities(batch, encoded)]
+        if self.logit:
+            parts.append(self.logit_utilities(batch))
+        if len(self.trees):
+            parts.append(self.trees(columns(self.encodings, batch)))
+        return parts
 
     def logit_utilities(self, batch: Batch) -> Tensor:
         assert self.logit
@@ -163,6 +175,10 @@ class TCEnsemble(nn.Module):
         memory = None if encoded is None else encoded.flatten(0, 1)
         latents = self.body.latents(rows.flatten(0, 1), *self._masks(batch), twins, memory)
         return plain, latents.unflatten(0, (self.members, -1))
+
+
+def weighted_sum(shares: Tensor, parts: list[Tensor]) -> Tensor:
+    return sum((shares[k] * parts[k] for k in range(1, len(parts))), shares[0] * parts[0])
 
 
 def _full_precision(batch: Batch) -> torch.autocast:

@@ -14,8 +14,6 @@ from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.nets.rows import ItemRows
 from tcnet_lightning.schema import Number, Schema
 
-LINEAR_RANGE = 5.0
-
 
 def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
     layer = nn.Linear(inputs, outputs, bias)
@@ -47,17 +45,23 @@ def require_inputs(schema: Schema, rows: ItemRows) -> None:
 
 
 class Tame(nn.Module):
-    """Rescales numbers whose standard deviation is mostly their outliers', and grows only as a logarithm far out."""
+    """Rescales numbers whose standard deviation is mostly their outliers', and grows only as a logarithm far out.
+
+    Args:
+        reach: How many ordinary differences from the median it stays linear.
+        growth: The factor of the logarithm beyond. At `reach`, there is no kink.
+    """
 
     unit: Tensor
 
-    def __init__(self, numbers: tuple[Number, ...]) -> None:
+    def __init__(self, numbers: tuple[Number, ...], reach: float = 5.0, growth: float = 5.0) -> None:
         super().__init__()
+        self.reach, self.growth = reach, growth
         self.register_buffer("unit", torch.tensor([min(spread(number), 1.0) for number in numbers]), persistent=False)
 
     def forward(self, numbers: Tensor) -> Tensor:
-        scaled = numbers / (self.unit * LINEAR_RANGE)
-        return (scaled.clamp(-1, 1) + scaled.abs().clamp(min=1).log().copysign(scaled)) * LINEAR_RANGE
+        scaled = numbers / (self.unit * self.reach)
+        return scaled.clamp(-1, 1) * self.reach + scaled.abs().clamp(min=1).log().copysign(scaled) * self.growth
 
 
 class Rows(ItemRows):

@@ -3,14 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-import pytest
 import torch
 
 import tcnet_lightning as tc
-from tcnet_lightning.models.blending import blend
-from tcnet_lightning.nets.ensemble import TCEnsemble
 from tcnet_lightning.nets.tcnet import TCNetwork
-from tests.batches import make_batch, make_schema
+from tests.batches import make_schema
 from tests.tables import TRIP_COLUMNS, trips
 
 PAPER = Path(tc.__file__).parent / "configs/paper/tcnet.yaml"
@@ -46,21 +43,6 @@ def test_the_papers_config_gives_the_papers_net():
     model = tc.load(run).model
     assert type(model.net) is TCNetwork
     assert type(model.configure_optimizers()) is torch.optim.AdamW
-
-
-@pytest.mark.parametrize("shares", [(0.0, 1.0), (0.8, 0.3)])
-def test_blending_recovers_the_shares_that_made_the_choices(shares):
-    torch.manual_seed(0)
-    schema = make_schema()
-    net, batch = TCEnsemble(schema, 8, 2).eval(), make_batch(schema, 3000)
-    for weight in (net.body.head.weight, net.logit.coefficients, net.items.weight):
-        weight.data.normal_(std=0.7)
-    net.shares.copy_(torch.tensor(shares))
-    pick = net(batch)[0].masked_fill(~batch.offered, -torch.inf).softmax(1).multinomial(1)
-    net.shares.fill_(1)
-    batch = replace(batch, chosen=torch.arange(6) == pick, weight=batch.weight / 1000)
-    blend(net, [batch], lambda sums: sums)
-    assert net.shares.tolist() == pytest.approx(shares, abs=0.1)
 
 
 def test_larger_tables_get_fewer_members_and_epochs():

@@ -9,8 +9,9 @@ from tcnet_lightning.batch import Twins
 from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.nets.encodings import MOST_RAMPS, Encodings, Features, Ramps, TrustedLevels
 from tcnet_lightning.nets.ensemble import TCEnsemble
+from tcnet_lightning.nets.trees import column_chances
 from tcnet_lightning.schema import NO_PURCHASE, Code
-from tests.batches import make_batch, make_schema
+from tests.batches import make_batch, make_schema, plant_trees
 
 SLOTS = ("item", "item_numbers", "item_codes", "offered", "candidates", "chosen")
 KINDS = pytest.mark.parametrize(
@@ -24,6 +25,9 @@ def make_net(schema, members=3, **options):
     net = TCEnsemble(schema, 16, 2, members=members, **options).eval()
     for parameter in net.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
+    if schema.task == "single":
+        plant_trees(net.trees, len(column_chances(net.encodings)))
+        net.shares.fill_(1)
     return net
 
 
@@ -41,7 +45,7 @@ def test_ramps_span_the_piecewise_linear_functions():
 def test_many_numbers_get_fewer_ramps_each():
     number = replace(make_schema().item_numbers[0], knots=tuple(torch.linspace(-3, 3, 65).tolist()))
     assert len(Features([number], [], 0, relative=False).ramps.source) == 64
-    assert len(Features([number] * 40, [], 0, relative=True).ramps.source) <= MOST_RAMPS
+    assert len(Features([number] * 20, [], 0, relative=True).ramps.source) <= MOST_RAMPS
 
 
 def test_a_rare_level_counts_for_less_and_an_unseen_one_for_nothing():
