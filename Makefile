@@ -29,6 +29,8 @@ lint: $(INSTALLED)
 .venv-rivals/installed: benchmarks/rivals/requirements.txt constraints.txt
 	$(PYTHON) -m venv .venv-rivals
 	.venv-rivals/bin/pip install --quiet --constraint constraints.txt --requirement $<
+	@# torch-choice asks for torchvision without using it, and its wheels fit only some builds of torch.
+	.venv-rivals/bin/pip uninstall --quiet --yes torchvision
 	touch $@
 
 benchmark: $(INSTALLED) .venv-rivals/installed

@@ -22,7 +22,7 @@ class Labels:
     codes: np.ndarray  # positions in `names`
     names: pl.Series  # text; "" for an empty cell
 
-    def __getitem__(self, rows: np.ndarray) -> Self:
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
         return type(self)(self.codes[rows], self.names)
 
     def __len__(self) -> int:
@@ -36,9 +36,10 @@ class Labels:
 
     def renamed(self, names: pl.Series) -> Self:
         """With another name for each name. Names that become equal are merged."""
-        distinct = pl.DataFrame({"name": names.unique()}).sort(pl.col("name").str.len_bytes(), "name")["name"]
-        positions = names.replace_strict(distinct, np.arange(len(distinct)), return_dtype=pl.Int32)
-        return type(self)(positions.to_numpy()[self.codes], distinct)
+        ordered = names.to_frame("name").with_row_index().sort(pl.col("name").str.len_bytes(), "name")
+        positions = np.empty(len(names), np.int32)
+        positions[ordered["index"]] = ordered["name"].rle_id()
+        return type(self)(positions[self.codes], ordered["name"].unique(maintain_order=True))
 
 
 def as_text(column: str, kind: pl.DataType) -> pl.Expr:
@@ -60,7 +61,8 @@ def labels(column: pl.Series) -> Labels:
     if not len(column):
         return Labels(np.zeros(0, np.int32), pl.Series(dtype=pl.String))
     distinct = column.unique()
-    if column.dtype in (pl.Categorical, pl.Enum):  # a table of their codes is several times faster than a join
+    small = column.dtype.is_integer() and distinct.cast(pl.Float64).is_between(0, 4.0 * len(column)).all()
+    if small or column.dtype in (pl.Categorical, pl.Enum):  # a table of their codes is much faster than a join
         known, cells = (
             (values.to_physical().cast(pl.Int32) + 1).fill_null(0).to_numpy() for values in (distinct, column)
         )

@@ -17,7 +17,7 @@ from tcnet_lightning.errors import ChoiceError, nearest, some
 from tcnet_lightning.schema import NO_PURCHASE_NAME, Schema, Task
 
 LARGEST_SET = 2000
-LARGEST_VALUE = 1e150  # whose square is still a float
+LARGEST_VALUE = np.float64(1e150)  # whose square is still a float
 
 Values = TypeVar("Values", np.ndarray, Feature)
 
@@ -70,7 +70,9 @@ class _Reader:
             self.raise_problems()
             raise ChoiceError(f"{self.name} has no rows.")
         refuse_empty_ids(self.name, roles.situation, situation.among(""))
-        self.order = np.argsort(situation.codes.astype(np.int64) * len(item.names) + item.codes, kind="stable")
+        keys = situation.codes.astype(np.int64) * len(item.names) + item.codes
+        self.row = np.argsort(keys, kind="stable")
+        self.order = self.row if (keys[1:] < keys[:-1]).any() else slice(None)  # which spares a copy of each column
         self.ids, self.owner, self.item = situation.names, situation.codes[self.order], item[self.order]
         self.offsets = offsets_of(np.bincount(self.owner))
         self.available = self.flag(roles.available) if roles.available else np.ones(len(item), bool)
@@ -100,11 +102,11 @@ class _Reader:
             if raw.names.str.contains(r"^-?\d+,\d+$").any():
                 advice += " For decimal commas, set `decimal`."
             self.report_cells(column, raw[self.order], words[self.order], advice)
-        return values[self.order]
+        return values[self.order].astype(float, copy=False) if self.trained else values[self.order]  # to be edited
 
     def flag(self, column: str | None) -> np.ndarray:
         if column is None:
-            return np.zeros(len(self.order), bool)
+            return np.zeros(len(self.row), bool)
         advice = "It must be 1 or 0 (or true or false, yes or no) in every row."
         values = np.asarray(self.number(column, advice))
         if column not in self.faulty:
@@ -120,7 +122,7 @@ class _Reader:
         advice = "It held numbers in training." if self.trained else advice
         values = self.number(column, advice, text_allowed=not self.trained)
         if isinstance(values, np.ndarray):
-            infinite = np.isinf(values) if self.trained else np.abs(values) > LARGEST_VALUE
+            infinite = np.isinf(values) if self.trained else (values > LARGEST_VALUE) | (values < -LARGEST_VALUE)
             self.report(column, "is infinite", self.owner[infinite & self.available], "Mend or empty those cells.")
         return values
 
@@ -132,10 +134,10 @@ class _Reader:
 
     def per_situation(self, column: str, values: Values, advice: str) -> Values:
         plain = values.codes if isinstance(values, Labels) else values
-        first = plain[self.offsets[:-1]][self.owner]
         if column not in self.faulty:
-            differs = (plain != first) & ~(np.isnan(plain) & np.isnan(first))
-            self.report(column, "varies from row to row", self.owner[differs], advice)
+            empty = np.isnan(plain)
+            differs = (plain[1:] != plain[:-1]) & ~(empty[1:] & empty[:-1]) & (self.owner[1:] == self.owner[:-1])
+            self.report(column, "varies from row to row", self.owner[1:][differs], advice)
         return values[self.offsets[:-1]]
 
     def weight(self, column: str) -> np.ndarray:
@@ -186,9 +188,9 @@ class _Reader:
             roles=roles,
             typed=pl.DataFrame({name: self.raw_labels[name] for name in (roles.situation, roles.item)}),
             situation=Labels(np.arange(count), self.ids),
-            first_row=np.minimum.reduceat(self.order, self.offsets[:-1]),
+            first_row=np.minimum.reduceat(self.row, self.offsets[:-1]),
             offsets=self.offsets,
-            row=self.order,
+            row=self.row,
             item=self.item,
             chosen=self.flag(roles.chosen),
             taken=self.flag(roles.taken),

@@ -1,6 +1,7 @@
 """Learns scaling and vocabularies from the training rows, and applies them to any table."""
 
 from collections.abc import Iterator, Sequence
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -14,6 +15,7 @@ from tcnet_lightning.schema import NO_PURCHASE, NO_PURCHASE_NAME, UNKNOWN, Code,
 MOST_LEVELS = 20_000
 FARTHEST = 1e6  # standard deviations: beyond this, attention scores could overflow
 QUANTILE_ROWS = 500_000
+BLOCK = 16_384
 
 
 def learn_schema(table: Table, task: Task, no_purchase: bool, copied_no_purchases: bool) -> Schema:
@@ -39,16 +41,17 @@ def learn_schema(table: Table, task: Task, no_purchase: bool, copied_no_purchase
 
 
 def _inputs(features: dict[str, Feature], rows: np.ndarray) -> tuple[tuple[Number, ...], tuple[Code, ...]]:
-    numbers = [n for name, v in features.items() if isinstance(v, np.ndarray) for n in _numbers(name, v[rows])]
+    rows_or_all = slice(None) if rows.all() else rows
+    numbers = [n for name, v in features.items() if isinstance(v, np.ndarray) for n in _numbers(name, v[rows_or_all])]
     return tuple(numbers), tuple(_code(name, v[rows]) for name, v in features.items() if isinstance(v, Labels))
 
 
 def _numbers(name: str, values: np.ndarray) -> Iterator[Number]:
     missing = np.isnan(values)
-    present = values[~missing] if not missing.all() else np.zeros(1)
+    present = np.zeros(1) if missing.all() else values[~missing] if missing.any() else values
     sample = np.append(present[:: 1 + len(present) // QUANTILE_ROWS], [present.min(), present.max()])
-    quantiles = np.quantile(sample, np.linspace(0, 1, 65), method="nearest")
-    centre, scale = float(quantiles[32]), float(present.std()) if quantiles[0] < quantiles[-1] else 1.0
+    quantiles = np.quantile(np.sort(sample).astype(float), np.linspace(0, 1, 65), method="nearest")
+    centre, scale = float(quantiles[32]), float(present.std(dtype=float)) if quantiles[0] < quantiles[-1] else 1.0
     scale = scale or 1.0  # the variance of tiny values can underflow
     yield Number(name, centre, scale, tuple(np.unique(((quantiles - centre) / scale).astype(np.float32)).tolist()))
     if missing.any() and not missing.all():
@@ -69,7 +72,7 @@ def standardise(values: np.ndarray, number: Number) -> np.ndarray:
     if len(number.knots) == 1:  # constant in training, so no weight has learnt what another value means
         return np.zeros(len(values))
     with np.errstate(over="ignore"):
-        scaled = np.clip((values - number.centre) / number.scale, -FARTHEST, FARTHEST)
+        scaled = np.clip(np.subtract(values, number.centre, dtype=float) / number.scale, -FARTHEST, FARTHEST)
     scaled[np.isnan(scaled)] = 0
     return scaled
 
@@ -82,12 +85,13 @@ def lookup(values: Labels, code: Code) -> np.ndarray:
 
 def slots(table: Table, schema: Schema) -> np.ndarray:
     """[R] where each row of a table lies in its store, in which the no-purchase option ends each set."""
-    return np.arange(len(table.item)) + table.owner * schema.no_purchase
+    rows = np.arange(len(table.item))
+    return rows + table.owner if schema.no_purchase else rows
 
 
 def encode(table: Table, schema: Schema) -> Store:
     offsets = offsets_of(table.sizes + schema.no_purchase)
-    rows = slots(table, schema) if schema.no_purchase else slice(None)
+    rows = slots(table, schema)
 
     def column(values: np.ndarray, fill: int, dtype: type) -> np.ndarray:
         flat: np.ndarray = np.full(offsets[-1], fill, dtype)
@@ -105,8 +109,8 @@ def encode(table: Table, schema: Schema) -> Store:
         item_codes=_matrix(items, schema.item_codes, offsets[-1], rows, np.int32),
         chosen=chosen,
         taken=column(table.taken, 0, np.uint8),
-        customer_numbers=_matrix(customers, schema.customer_numbers, len(table), slice(None), np.float32),
-        customer_codes=_matrix(customers, schema.customer_codes, len(table), slice(None), np.int32),
+        customer_numbers=_matrix(customers, schema.customer_numbers, len(table), np.arange(len(table)), np.float32),
+        customer_codes=_matrix(customers, schema.customer_codes, len(table), np.arange(len(table)), np.int32),
         weight=table.weight.astype(np.float32),
         group=table.group.astype(np.int64),
         split=np.zeros(len(table), np.int8) if table.split is None else table.split,
@@ -114,14 +118,16 @@ def encode(table: Table, schema: Schema) -> Store:
 
 
 def _matrix(
-    features: dict[str, Feature], inputs: Sequence[Number | Code], length: int, rows: np.ndarray | slice, dtype: type
+    features: dict[str, Feature], inputs: Sequence[Number | Code], length: int, rows: np.ndarray, dtype: type
 ) -> np.ndarray:
+    """The encoded features in the given rows of a matrix, filled in blocks that stay in the processor's cache."""
     matrix: np.ndarray = np.zeros((length, len(inputs)), dtype)
-    for position, spec in enumerate(inputs):
-        values = features[spec.name]
-        if isinstance(spec, Code):
-            assert isinstance(values, Labels)
-            matrix[rows, position] = lookup(values, spec)
-        else:
-            matrix[rows, position] = standardise(np.asarray(values), spec)
+    columns = [
+        (lookup(cast(Labels, values), spec) if isinstance(spec, Code) else np.asarray(values), spec)
+        for spec, values in ((spec, features[spec.name]) for spec in inputs)
+    ]
+    for start in range(0, len(rows) if inputs else 0, BLOCK):
+        part = slice(start, start + BLOCK)
+        block = [standardise(v[part], spec) if isinstance(spec, Number) else v[part] for v, spec in columns]
+        matrix[rows[part]] = np.array(block, dtype).T
     return matrix

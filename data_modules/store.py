@@ -31,7 +31,7 @@ class Store:
     weight: np.ndarray  # [N]
     group: np.ndarray  # [N]
     split: np.ndarray  # [N]
-    kind: np.ndarray  # [N] equal where situations have the same assortment and customer
+    kind: np.ndarray  # [N] equal for situations with the same assortment and customer, unless those are rare
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -58,12 +58,17 @@ class Store:
             return pl.DataFrame({str(k): column for k, column in enumerate(columns)}).hash_rows().to_numpy()
 
         offsets = arrays["offsets"]
-        rows = hashes(np.arange(offsets[-1]) - np.repeat(offsets[:-1], np.diff(offsets)), arrays["item"])
-        for column in (*arrays["item_numbers"].T, *arrays["item_codes"].T):
+        sizes, items = np.diff(offsets), (arrays["item"], *arrays["item_numbers"].T, *arrays["item_codes"].T)
+        customers = hashes(sizes, *arrays["customer_numbers"].T, *arrays["customer_codes"].T)
+        # In most large tables a situation's first row already sets it apart.
+        first_rows = hashes(customers[sizes > 0], *(column[offsets[:-1][sizes > 0]] for column in items))
+        if pl.Series(first_rows).n_unique() >= 0.9 * len(sizes):
+            return cls(**arrays, kind=np.arange(len(sizes)))
+        rows = np.arange(offsets[-1]) - np.repeat(offsets[:-1], sizes)
+        for column in items:
             rows = hashes(rows, column)
         sets = np.diff(np.append(np.uint64(0), np.cumsum(rows))[offsets])
-        situations = hashes(sets, *arrays["customer_numbers"].T, *arrays["customer_codes"].T)
-        return cls(**arrays, kind=np.unique(situations, return_inverse=True)[1])
+        return cls(**arrays, kind=np.unique(hashes(sets, customers), return_inverse=True)[1])
 
     def save(self, path: Path, ids: pl.Series) -> None:
         """Write one Arrow row for each situation, all in one block, so that every column maps back as one array."""

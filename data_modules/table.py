@@ -12,7 +12,7 @@ from tcnet_lightning.data_modules.cells import Labels
 from tcnet_lightning.data_modules.rows import Roles
 
 Feature: TypeAlias = np.ndarray | Labels
-"""Numbers as float64 with NaN for an empty cell, or levels."""
+"""Numbers as floats with NaN for an empty cell, or levels."""
 
 
 def offsets_of(sizes: np.ndarray) -> np.ndarray:

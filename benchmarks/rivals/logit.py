@@ -5,7 +5,7 @@ import sys
 import time
 
 import numpy as np
-import pandas as pd
+import polars as pl
 
 
 def torch_choice(x: np.ndarray, chosen: np.ndarray) -> tuple[float, list[float]]:
@@ -51,9 +51,10 @@ def xlogit(x: np.ndarray, chosen: np.ndarray) -> tuple[float, list[float]]:
 
 
 if __name__ == "__main__":
-    table = pd.read_parquet(sys.argv[2])
-    shape = table["situation"].nunique(), table["item"].nunique()
-    x, chosen = table.filter(regex=r"^x\d").to_numpy().reshape(*shape, -1), table["chosen"].to_numpy().reshape(shape)
+    table = pl.read_parquet(sys.argv[2])
+    shape = table["situation"].n_unique(), table["item"].n_unique()
+    x = table.select("^x.*$").to_numpy(order="c").reshape(*shape, -1)
+    chosen = table["chosen"].to_numpy(writable=True).reshape(shape)
     del table
     elapsed, coefficients = {"torch-choice": torch_choice, "xlogit": xlogit}[sys.argv[1]](x, chosen)
     print(json.dumps({"seconds": elapsed, "coefficients": coefficients}))

@@ -22,7 +22,7 @@ from tcnet_lightning.nets.rows import ONE_HOT_LEVELS
 from tcnet_lightning.nets.tcnet import TCNetwork, prefers_bfloat16
 from tcnet_lightning.schema import Schema
 
-WORK = 12_000_000  # training rows × members × epochs, about a minute on two cores
+WORK = 9_000_000  # training rows × members × epochs, about a minute on two cores
 MOST_MEMBERS = 4
 SAMPLE_ROWS = 200_000  # the trees and the blend see about so many rows at most
 
@@ -88,7 +88,7 @@ class TCNet(ChoiceModel):
         redrawn = self.stop or schema.task == "sequential"
         return Recipe(
             batch_size=batch_size,
-            max_epochs=_between(10, WORK * (1 + redrawn) // (_rows(schema) * self._members(schema)), 60),
+            max_epochs=_between(10, WORK * (3 if redrawn else 1) // (_rows(schema) * self._members(schema)), 60),
             learning_rate=8e-3 if redrawn else 4e-3,
             weight_decay=0.05 if redrawn else min(50 / steps, 1.0),  # which takes five epochs or more to forget a step
             patience=_between(6, 150 // steps, 12),

@@ -57,7 +57,8 @@ class Trees(nn.Module):
             answers = flat[column].sub_(low[..., None]).div_((high - low)[..., None]).clamp_(0, 1)
             values = leaves[..., None]
             for level in reversed(range(DEPTH)):
-                values = torch.lerp(*values.chunk(2, 1), answers[:, level, None])
+                left, right = values.chunk(2, 1)
+                values = left.lerp(right, answers[:, level, None])
             total = total + values.sum((0, 1))
         return total.view(rows.shape[:2])
 

@@ -76,3 +76,12 @@ def test_a_changed_file_never_gets_a_stale_cache(monkeypatch):
     os.utime(path, ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
     assert "cab" in prepared(path).schema.items.levels
     assert prepared(path, categorical=["time"]).schema.item_codes
+
+
+def test_float32_columns_in_any_order_give_the_store_of_sorted_float64_ones():
+    narrow = trips().with_columns(pl.col("cost").cast(pl.Float32) + 1000)
+    frames = narrow.cast({"cost": pl.Float64}).sort("trip", pl.col("mode").str.len_bytes(), "mode"), narrow.reverse()
+    first, second = (tc.LongTable(frame, **TRIP_COLUMNS) for frame in frames)
+    first.prepare(), second.prepare()
+    assert first.schema == second.schema
+    np.testing.assert_array_equal(first.store.item_numbers, second.store.item_numbers)

@@ -51,4 +51,4 @@ def test_larger_tables_get_fewer_members_and_epochs():
         model.attach(replace(schema, items=replace(schema.items, counts=(0, *[situations] * 12))))
         return model.net.members, model.recipe.max_epochs, model.recipe.batch_size
 
-    assert [plan(situations) for situations in (400, 16_000, 400_000)] == [(4, 60, 50), (2, 31, 128), (1, 10, 1024)]
+    assert [plan(situations) for situations in (400, 16_000, 400_000)] == [(4, 60, 50), (1, 46, 128), (1, 10, 1024)]
