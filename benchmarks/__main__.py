@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-NAMES = ("epochs", "logit", "loading", "sizes", "assortment", "accuracy")
+NAMES = ("epochs", "logit", "loading", "sizes", "assortment", "accuracy", "ablation")
 
 for name in sys.argv[1:] or NAMES:
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

@@ -3,8 +3,6 @@
 `python -m benchmarks.accuracy [MODEL or TABLE ...]` does a part. Runs are kept under runs/benchmark and not repeated.
 """
 
-import contextlib
-import io
 import json
 import sys
 from collections.abc import Iterator
@@ -16,7 +14,7 @@ import torch
 from torch.nn import functional as F
 
 import tcnet_lightning as tc
-from benchmarks.common import RIVALS, ROOT, data_dir, measure, scratch, show
+from benchmarks.common import RIVALS, ROOT, data_dir, measure, quietly, scratch, show
 
 SEEDS = 3
 RUNS = Path("runs/benchmark")
@@ -33,8 +31,7 @@ def table(name: str, **arguments: Any) -> Any:
 def ours(data: Any, label: str, model: Any, score: str) -> list[float]:
     def one(seed: int) -> float:
         folder = RUNS / f"{type(data).__name__}-{data.task}" / f"{label}-{seed}"
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            return tc.fit(data, model, run_dir=folder, seed_everything=seed).metrics["test"][score]
+        return quietly(tc.fit, data, model, run_dir=folder, seed_everything=seed).metrics["test"][score]
 
     return [one(seed) for seed in range(1 if model == "MNL" else SEEDS)]
 

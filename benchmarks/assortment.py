@@ -4,9 +4,6 @@ python -m benchmarks.assortment [--searches 20000] [--cases 200] [--images docs/
 """
 
 import argparse
-import io
-from collections.abc import Callable
-from contextlib import redirect_stderr, redirect_stdout
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -15,7 +12,7 @@ import numpy as np
 import polars as pl
 
 import tcnet_lightning as tc
-from benchmarks.common import scratch, seconds, show
+from benchmarks.common import quietly, scratch, seconds, show
 from tcnet_lightning.data_modules.simulator import HOTEL_COLUMNS, true_probabilities
 
 STEP = 0.05
@@ -46,11 +43,6 @@ def true_own_elasticities(searches: pl.DataFrame, hotels: list[str]) -> np.ndarr
         return float(true_probabilities(moved).filter(searches["hotel"] == hotel).sum())
 
     return np.array([(share(h, 1 + STEP) - share(h, 1 - STEP)) / (2 * STEP * share(h, 1)) for h in hotels])
-
-
-def quietly(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
-        return function(*args, **kwargs)
 
 
 def compare_assortments(models: dict[str, Any], cases: int, smallest: int, largest: int = 5) -> None:

@@ -4,8 +4,6 @@ Our time runs from the start of one epoch to the start of the next, so it holds 
 Stock's holds training alone. The two take turns, epoch by epoch, and the first epoch of each is left out.
 """
 
-import contextlib
-import io
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -17,7 +15,7 @@ from lightning.pytorch import Callback, Trainer
 
 import tcnet_lightning as tc
 from benchmarks import stock
-from benchmarks.common import PAPER, data_dir, scratch, seconds, show
+from benchmarks.common import PAPER, data_dir, quietly, scratch, seconds, show
 from tcnet_lightning.data_modules.batching import Batches, Slicer
 from tcnet_lightning.data_modules.simulator import EXPEDIA_SHAPED_COLUMNS, simulate_expedia_shaped
 from tcnet_lightning.data_modules.splits import TRAIN
@@ -49,8 +47,7 @@ class Turns(Callback):
 
 def timed_fit(data: Any, folder: str, epochs: int, precision: str | None = None, **settings: Any) -> Any:
     trainer = {"max_epochs": epochs + 1, "callbacks": [{"class_path": f"{__name__}.Turns"}], "precision": precision}
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        return tc.fit(data, run_dir=folder, trainer=trainer, training={"patience": 0}, **settings)
+    return quietly(tc.fit, data, run_dir=folder, trainer=trainer, training={"patience": 0}, **settings)
 
 
 def padded(data: Any, situations: np.ndarray) -> stock.Padded:

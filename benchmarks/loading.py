@@ -10,6 +10,7 @@ from pathlib import Path
 from benchmarks.common import PAPER, ROOT, TCNET, Usage, measure, scratch, show
 
 SEARCHES = 399_344
+COLUMNS = "import tcnet_lightning as tc; print(tc.ExpediaBook().layout(None).roles.columns)"
 PANDAS = """
 import pandas as pd
 pd.read_csv({path!r}, usecols={columns})
@@ -21,7 +22,7 @@ def usages(searches: int) -> Iterator[tuple[str, Usage]]:
         folder = Path(name)
         table, cache = folder / "train.csv", {"TCNET_CACHE": str(folder / "cache")}
         measure(sys.executable, ROOT / "benchmarks/expedia_file.py", folder, "--searches", searches)
-        columns = measure(sys.executable, "-c", "import tcnet_lightning as tc; print(tc.ExpediaBook().roles.columns)")
+        columns = measure(sys.executable, "-c", COLUMNS)
         yield (
             "pandas, reading the columns used",
             measure(sys.executable, "-c", PANDAS.format(path=str(table), columns=columns.output)),

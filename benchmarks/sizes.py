@@ -1,7 +1,5 @@
 """Seconds per epoch through `fit` for every model, task and set size, on simulated data, and start-up times."""
 
-import contextlib
-import io
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,7 +8,7 @@ import numpy as np
 import polars as pl
 
 import tcnet_lightning as tc
-from benchmarks.common import PAPER, TCNET, measure, scratch, show
+from benchmarks.common import PAPER, TCNET, measure, quietly, scratch, show
 
 ROWS = 100_000
 MODELS = {"TCNet": {}, "TCNet, paper": {"config": PAPER}}
@@ -34,9 +32,9 @@ def table(task: str, size: int) -> Any:
 
 
 def epoch(data: Any, settings: dict[str, Any]) -> float | str:
-    with scratch() as folder, contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+    with scratch() as folder:
         try:
-            tc.fit(data, **settings, run_dir=folder, trainer={"max_epochs": 3})
+            quietly(tc.fit, data, **settings, run_dir=folder, trainer={"max_epochs": 3})
         except tc.ChoiceError:
             return "refused"
         return pl.read_csv(Path(folder, "metrics.csv"))["seconds"][1:].mean()
