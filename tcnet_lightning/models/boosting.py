@@ -13,7 +13,7 @@ from tcnet_lightning.nets.trees import DEPTH, column_chances, columns
 MOST_TREES = 500
 PATIENCE = 50
 RATE = 0.1
-RIDGE = 8.0  # on each leaf's value, in units of the loss's curvature
+RIDGE = 3.0  # on each leaf's value, in units of the loss's curvature
 TRIED_COLUMNS = 64
 SITUATION_SHARE = 0.7  # that each tree sees
 

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
+from tcnet_lightning import console
 from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.logit import solve
 from tcnet_lightning.models.base import ChoiceModel
@@ -25,6 +26,7 @@ from tcnet_lightning.schema import Schema
 WORK = 9_000_000  # training rows × members × epochs, about a minute on two cores
 MOST_MEMBERS = 4
 SAMPLE_ROWS = 200_000  # the trees and the blend see about so many rows at most
+SAMPLE_CELLS = 200_000_000  # and fewer where rows are wide
 
 
 class TCNet(ChoiceModel):
@@ -40,7 +42,7 @@ class TCNet(ChoiceModel):
         samples: For the stop head: the baskets drawn for each situation, to estimate its items' probabilities.
             By default 64 to 256, by the size of the sets.
         members: The size of the ensemble. By default it is larger on small tables.
-        plain: The net exactly as in the paper, trained with Adam: no encodings, no logit and no ensemble.
+        plain: The net exactly as in the paper, trained with Adam: no encodings, logit, trees or ensemble.
     """
 
     def __init__(
@@ -114,10 +116,13 @@ class TCNet(ChoiceModel):
     def after_training(self, data: Any) -> None:
         if not (isinstance(self.net, TCEnsemble) and self.net.logit):
             return
-        if self.trainer.is_global_zero and (validation := data.sample("val", SAMPLE_ROWS)):
-            if self.schema.task == "single" and _rows(self.schema) <= 10 * SAMPLE_ROWS:
-                boost(self.net, data.sample("train", SAMPLE_ROWS), validation, data.seed)
-            blend(self.net, validation)
+        rows = min(SAMPLE_ROWS, SAMPLE_CELLS // (self.net.encodings.item_width + self.net.encodings.customer_width))
+        if self.trainer.is_global_zero and (validation := data.sample("val", rows)):
+            with console.progress() as bar:
+                bar.add_task("Blending the model's parts", total=None)
+                if self.schema.task == "single" and _rows(self.schema) <= 10 * SAMPLE_ROWS:
+                    boost(self.net, data.sample("train", rows), validation, data.seed)
+                blend(self.net, validation)
         weights = {name: value.cpu() for name, value in self.net.state_dict().items()}
         self.net.load_state_dict(self.trainer.strategy.broadcast(weights))
 

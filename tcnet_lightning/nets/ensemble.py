@@ -1,4 +1,4 @@
-"""The default TCNet: several members that share one Transformer and learn what a logit leaves unexplained."""
+"""The default TCNet: several members that share one Transformer, blended with a logit and with trees."""
 
 import math
 from dataclasses import replace
@@ -23,7 +23,7 @@ BASKET_WIDTH = 256
 
 
 class TamedLogit(MNLNetwork):
-    """A logit whose utilities grow only as a logarithm of far outliers. It is solved, never trained."""
+    """A logit whose utilities hardly grow with far outliers. It is solved, never trained."""
 
     def __init__(self, schema: Schema, item_constants: bool) -> None:
         super().__init__(schema, item_constants)

@@ -81,7 +81,9 @@ class Rows(ItemRows):
         return super().customers(replace(batch, customer_numbers=self.tame_customers(batch.customer_numbers)))
 
     def through(self, function: Callable[[Tensor], Tensor], batch: Batch) -> Tensor:
-        """A function of each row alone, [B, L, outputs]. Where a row is just an id, it runs once for each id."""
+        """A function of each row alone, [B, L, outputs]. It runs once for each id or each set, where those repeat."""
         if self.ids and self.only_ids and self.catalogue < batch.item.numel():
             return F.embedding(batch.item, function(self.ids(torch.arange(self.catalogue, device=batch.item.device))))
+        if batch.twins:
+            return function(self(batch.select(batch.twins.first))).index_select(0, batch.twins.kind)
         return function(self(batch))

@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from tcnet_lightning.batch import Twins
 from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.nets.assortnet import AssortNetwork
 from tcnet_lightning.nets.deep_mnl import DeepMNLNetwork
@@ -150,3 +151,11 @@ def test_taming_keeps_ordinary_numbers_and_undoes_an_outliers_scale():
     tamed = Tame((ordinary, wild))(torch.tensor([[-3.0, -0.002], [2.0, 0.001], [5 * torch.e, 80]]))
     torch.testing.assert_close(tamed[:2], torch.tensor([[-3, -1], [2, 0.5]]))
     assert tamed[2, 0] == pytest.approx(10) and tamed[2, 1] < 60
+
+
+@pytest.mark.parametrize("family", [DeepMNLNetwork, FATENetwork, SDANetwork])
+def test_twins_share_work_and_keep_their_own_candidates(family):
+    schema, kind = SCHEMAS["features"], torch.arange(20) % 3
+    net, batch = family(schema), make_batch(schema, 3).select(kind)
+    batch.candidates = batch.offered & (torch.rand(20, 6) < 0.6) | batch.chosen
+    torch.testing.assert_close(net(replace(batch, twins=Twins(torch.arange(3), kind))), net(batch))
