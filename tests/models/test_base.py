@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import tcnet_lightning as tc
+from tests.batches import make_batch, make_schema
 from tests.tables import TRIP_COLUMNS, trips
 
 
@@ -52,3 +53,19 @@ def test_no_purchase_adds_nothing_to_a_baskets_cross_entropy():
     frame = trips().filter(pl.len().over("trip") == 3)
     metrics = fit("DeepMNL", frame, task="multi", no_purchase=True).metrics
     assert metrics["uniform"]["test"]["cross_entropy"] == pytest.approx(3 * math.log(2))
+
+
+STEPS = [(getattr(tc, name)(), "sequential") for name in ("DeepMNL", "AssortNet", "SDANet", "FATENet", "DLCL")]
+STEPS += [(tc.TCNet(), task) for task in ("single", "sequential", "multi")] + [(tc.TCNet(head="stop"), "multi")]
+
+
+@pytest.mark.parametrize(("model", "task"), STEPS)
+def test_off_the_processor_a_step_reads_no_value(model, task):
+    """Meta tensors hold no values, so whatever would make a GPU wait for the host raises."""
+    schema = make_schema(task)
+    model.attach(schema)
+    optimizer = model.to("meta").configure_optimizers() if isinstance(model, tc.TCNet) else None
+    model.to("meta").training_step(make_batch(schema, 60).to("meta")).backward()
+    assert all(each.grad.is_meta for each in model.parameters() if each.requires_grad)
+    if optimizer:
+        optimizer.step()
