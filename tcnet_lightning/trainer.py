@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -10,7 +9,6 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from tcnet_lightning.callbacks.progress import TrainingProgress
 from tcnet_lightning.checkpoint import AtomicCheckpointIO
 from tcnet_lightning.cluster import slurm_plugins
-from tcnet_lightning.cuda_graphs import GraphedSteps
 from tcnet_lightning.environment import default_accelerator
 from tcnet_lightning.errors import ChoiceError
 from tcnet_lightning.models.base import ChoiceModel
@@ -36,8 +34,6 @@ def make_trainer(given: dict[str, Any], model: ChoiceModel) -> Trainer:
         "enable_progress_bar": False,
         "use_distributed_sampler": False,  # `Batches` shards itself
     }
-    if accelerator in ("cuda", "gpu") and _can_replay(given | ours, model):
-        ours["strategy"] = GraphedSteps(torch.device("cuda", 0))
     try:
         trainer = Trainer(**given | ours)
     except (MisconfigurationException, ValueError, RuntimeError) as error:
@@ -45,16 +41,6 @@ def make_trainer(given: dict[str, Any], model: ChoiceModel) -> Trainer:
     if getattr(trainer.strategy, "_start_method", "popen") != "popen":
         raise ChoiceError("Several devices need `trainer.strategy: ddp`, from a script or the command line.")
     return trainer
-
-
-def _can_replay(options: dict[str, Any], model: ChoiceModel) -> bool:
-    """Whether steps can be CUDA graphs. A user's own model may do things in a step that a graph would not repeat."""
-    plain = {"strategy": "auto", "devices": 1, "num_nodes": 1, "accumulate_grad_batches": 1, "detect_anomaly": False}
-    return (
-        all(options[name] == value for name, value in plain.items())
-        and not str(options["precision"]).startswith("16")  # which scales the loss before the backward pass
-        and type(model).__module__.startswith("tcnet_lightning.")
-    )
 
 
 def _listed(value: Any) -> list[Any]:

@@ -1,4 +1,4 @@
-"""The GPU path, against the CPU's and against plain eager steps."""
+"""The GPU path, against the CPU's."""
 
 from pathlib import Path
 
@@ -39,12 +39,10 @@ def test_it_learns_and_predicts_as_the_cpu_does(model, task, flags):
     )
 
 
-def test_replayed_steps_train_the_model_that_eager_steps_do():
+def test_it_trains_the_model_that_the_cpu_does():
     def train(**trainer):
         trainer |= {"max_epochs": 3, "precision": "32-true"}
         run = tc.fit(config=[config(), PAPER], flags=["--model.dropout=0"], batch_size=32, trainer=trainer)
         return tc.predict(run, "trips.csv")["probability"]
 
-    replayed = train()
-    np.testing.assert_allclose(replayed, train(devices=[0]), atol=1e-3)
-    np.testing.assert_allclose(replayed, train(accelerator="cpu"), atol=1e-3)
+    np.testing.assert_allclose(train(), train(accelerator="cpu"), atol=1e-3)

@@ -61,7 +61,7 @@ class ChoiceTransformer(nn.Module):
         twins: Twins | None = None,
         encoded: Tensor | None = None,
     ) -> Tensor:
-        if not rows.is_cpu:  # the number of kinds varies, and a CUDA graph needs fixed shapes
+        if not rows.is_cpu:  # sharing work takes masks that a GPU would have to send to the host
             twins = None
         first, kind = (twins.first, twins.kind) if twins and not self.candidate_flag else (slice(None), None)
         memory = self.encode(rows[first], offered[first], candidates[first]) if encoded is None else encoded[first]

@@ -206,7 +206,7 @@ def test_order_padding_and_neighbours_change_nothing(columns, situations, width,
 
 
 def test_off_the_processor_a_step_reads_no_value():
-    """As a CUDA graph requires. Meta tensors hold no values, so a sync or a data-dependent shape would raise."""
+    """Meta tensors hold no values, so a sync or a data-dependent shape would raise."""
     net = make_net(featured(), dropout=0.1, candidate_flag=True, stop=True).to("meta")
     net(with_twins(make_batch(featured(), LARGE, 10), 1).to("meta")).sum().backward()
     assert all(parameter.grad is not None for parameter in net.parameters())
