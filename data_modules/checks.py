@@ -148,6 +148,8 @@ class _Reader:
                 "negative": values < 0,
                 "infinite": values == np.inf,
                 "empty": np.isnan(values),
+                "above 1e30": (values > 1e30) & (values < np.inf),  # weights are summed in float32
+                "nowhere above 1e-30": (values > 0) & (values.max() < 1e-30),
             }.items():
                 self.report(column, f"is {fault}", self.owner[rows], advice)
         return self.per_situation(column, values, advice)

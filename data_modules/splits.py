@@ -17,15 +17,19 @@ def assign(table: Table, fractions: Sequence[float], seed: int) -> np.ndarray:
     """[N] each situation's split: from its column, by time, or at random with groups kept together."""
     if len(fractions) != 3 or min(fractions) < 0 or fractions[TRAIN] == 0 or abs(sum(fractions) - 1) > 1e-6:
         raise ChoiceError("`split_fractions` must be the shares of train, val and test, such as [0.6, 0.2, 0.2].")
-    shuffled = np.random.default_rng(seed).permutation(table.group.max() + 1)[table.group]
+
+    def shuffled(groups: np.ndarray) -> np.ndarray:
+        return np.random.default_rng(seed).permutation(groups.max(initial=0) + 1)[groups]
+
     if table.split is None:
-        split = _cut(shuffled if table.time is None else table.time, fractions)
+        split = _cut(shuffled(table.group) if table.time is None else table.time, fractions)
     else:
         split = table.split.astype(np.int8)
         if (split == TEST).any() and not (split == VAL).any():
             # Without validation rows a net would overfit unseen, so it borrows some from the training rows.
             share = fractions[VAL] / (fractions[TRAIN] + fractions[VAL])
-            split[split == TRAIN] = _cut(shuffled[split == TRAIN], (1 - share, share, 0))
+            groups = np.unique(table.group[split == TRAIN], return_inverse=True)[1]  # numbered without the test rows
+            split[split == TRAIN] = _cut(shuffled(groups), (1 - share, share, 0))
     if not (split == TRAIN).any():
         raise ChoiceError(f"{table.name}: column {table.roles.split_column!r} has no `train` rows.")
     for position, name in enumerate(SPLITS):

@@ -52,6 +52,7 @@ ERRORS = {
     "unavailable": (~((trip == 7) & (chosen == 1)), {"available": "extra"}, ["'extra'", "unavailable", ": 7."]),
     "item twice": (put("mode", "bus", trip == 7), {}, ["'mode'", "twice", ": 7.", "'bus'"]),
     "negative weight": (pl.when(trip == 7).then(-1).otherwise(1), {"weight": "extra"}, ["'extra' is negative", ": 7."]),
+    "huge weight": (pl.when(trip == 7).then(1e39).otherwise(1), {"weight": "extra"}, ["'extra' is above 1e30", ": 7."]),
     "infinite": (put("cost", float("inf"), trip == 7), {}, ["'cost' is infinite", ": 7."]),
     "misspelt": (trip, {"item_features": ["cots"]}, ["'cots'", "Nearest: 'cost'"]),
     "customer varies": (put("income", 1, (trip == 7) & first_row), {}, ["'income' varies", ": 7."]),

@@ -1,6 +1,7 @@
 """The package as it is built and installed, outside the checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -75,3 +76,19 @@ def test_help_and_nets_import_little():
 @pytest.mark.parametrize("command", catalogue.COMMANDS)
 def test_every_command_has_help(tcnet, command):
     assert f"tcnet {command}" in tcnet(command, "--help").out
+
+
+def test_the_readmes_python_runs():
+    names = {}
+    exec((ROOT / "README.md").read_text().split("```python")[1].split("```")[0].replace("2_000", "100"), names)
+    assert names["probabilities"]["probability"].sum() == pytest.approx(100)
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], page.name

@@ -48,7 +48,7 @@ class Tally:
         real_choice = batch.candidates.sum(1, keepdim=True) > 1
         for k, mask in enumerate([batch.candidates, batch.chosen]):
             rows = (mask & real_choice).double()
-            self.by_item[k] += design.constant.flatten().bincount(rows.flatten(), design.constants)
+            self.by_item[k].index_add_(0, design.constant.flatten(), rows.flatten())
             self.by_level[k] += rows.flatten() @ design.features[..., len(schema.item_numbers) :].flatten(0, 1).double()
             if self.segments:
                 self.by_segment[k] += by_entry(rows, design.taste, design.tastes).T @ segments

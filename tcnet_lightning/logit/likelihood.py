@@ -58,7 +58,8 @@ class Piece:
     def total(self, amounts: Tensor) -> Tensor:
         """[P] the sum of `rows`, without building them."""
         design, flat = self.design, amounts.flatten()
-        parts = [flat @ design.features.flatten(0, 1), design.constant.flatten().bincount(flat, design.constants)]
+        by_constant = flat.new_zeros(design.constants).index_add_(0, design.constant.flatten(), flat)
+        parts = [flat @ design.features.flatten(0, 1), by_constant]
         if design.customer.shape[1]:
             parts.append((by_entry(amounts, design.taste, design.tastes).T @ design.customer).flatten())
         return torch.cat(parts)

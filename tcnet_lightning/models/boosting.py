@@ -100,4 +100,5 @@ def boost(net: TCEnsemble, train: Sequence[Batch], validation: Sequence[Batch], 
         grown[logit_share] = grow_trees(rows, held_out, chances, seed)
     logit_share, (_, column, leaves) = min(grown.items(), key=lambda pair: pair[1][0])
     net.trees.load_state_dict({"column": column, "low": low[column], "high": high[column], "leaves": leaves})
-    net.shares.lerp_(net.shares.new_tensor([0, logit_share, 1]), 0.5)
+    if len(leaves) or logit_share:  # otherwise their half would go to a uniform guess
+        net.shares.lerp_(net.shares.new_tensor([0, logit_share, 1]), 0.5)

@@ -10,7 +10,7 @@ from tcnet_lightning.nets.encodings import Encodings
 
 DEPTH = 4
 MOST_IDS = 32  # up to this many, a tree can ask which other items are on offer
-CELLS = {"cpu": 2**17, "cuda": 2**26}  # trees × rows at a time
+CELLS = {"cpu": 2**17, "cuda": 2**23}  # trees × rows at a time
 
 
 def columns(encodings: Encodings, batch: Batch) -> Tensor:

@@ -39,6 +39,12 @@ def test_validation_rows_are_borrowed_from_train_and_never_from_test():
     frame = trips(100).with_columns(split=pl.when(trip > 80).then(pl.lit("Test")).otherwise(pl.lit("train")))
     split = prepared(frame, split_column="split").store.split
     assert np.bincount(split[:80]).tolist() == [60, 20] and (split[80:] == TEST).all()
+    assert (prepared(frame.filter(trip <= 90), split_column="split").store.split == split[:90]).all()
+
+
+def test_an_absurd_outlier_leaves_the_other_values_their_digits():
+    frame = trips(300).with_columns(cost=pl.when(trip == 1).then(1e100).otherwise("cost"))
+    assert len(prepared(frame, split_fractions=[1, 0, 0]).schema.item_numbers[0].knots) == 65
 
 
 def test_copies_stay_with_their_purchase():

@@ -62,3 +62,9 @@ def test_blending_recovers_the_shares_that_made_the_choices(net, shares):
     net.shares.fill_(0.5)
     blend(net, [replace(batch, weight=batch.weight / 1000) for batch in batches])
     assert net.shares.tolist() == pytest.approx(shares, abs=0.1)
+
+
+def test_trees_that_learn_nothing_get_no_say(net, monkeypatch):
+    monkeypatch.setattr("tcnet_lightning.models.boosting.MOST_TREES", 2)
+    boost(net, [drawn(lambda batch: 9 * batch.item_numbers[..., 0], 0)], [drawn(lambda b: -b.item_numbers[..., 0], 1)])
+    assert len(net.trees) == 0 and net.shares.tolist() == [1, 0.5, 0]
