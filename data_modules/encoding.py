@@ -54,7 +54,8 @@ def _numbers(name: str, values: np.ndarray) -> Iterator[Number]:
     centre, scale = float(quantiles[32]), float(present.std(dtype=float)) if quantiles[0] < quantiles[-1] else 1.0
     scale = scale or 1.0  # the variance of tiny values can underflow
     scale = min(scale, 1e12 * float(quantiles[48] - quantiles[16]) or scale)  # or an outlier leaves the rest no digits
-    yield Number(name, centre, scale, tuple(np.unique(((quantiles - centre) / scale).astype(np.float32)).tolist()))
+    knots = np.clip((quantiles - centre) / scale, -FARTHEST, FARTHEST).astype(np.float32)
+    yield Number(name, centre, scale, tuple(np.unique(knots).tolist()))
     if missing.any() and not missing.all():
         yield Number(name, 0.0, 1.0, (0.0, 1.0), marks_missing=True)
 

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 
 FEW_ITEMS = 256  # below this many in a batch, the number of calls costs more than the arithmetic
 MOST_SCORES = 2**26  # beyond this many in a layer, attention must not hold them all in memory
+SCORES_AT_ONCE = 2**22  # larger tensors miss the cache, and the allocator maps them anew each time
 NOISE_OFFSETS = 2**18
 
 
@@ -107,7 +108,14 @@ def attend(query: Tensor, key: Tensor, value: Tensor, present: Tensor, scale: fl
     if not tuned:
         return F.scaled_dot_product_attention(query, key, value, present[:, None, None], scale=scale).transpose(1, 2)
     groups = (x.flatten(0, 1) for x in (query, key, value, present[:, None].expand(-1, heads, -1)))
-    return _Attend.apply(*groups, scale).unflatten(0, (size, heads)).transpose(1, 2)
+    at_once = max(SCORES_AT_ONCE // (query.shape[2] * key.shape[2]), 1)
+    if at_once >= size * heads:
+        mixed = _Attend.apply(*groups, scale)
+    else:
+        mixed = torch.cat(
+            [_Attend.apply(*part, scale) for part in zip(*(x.split(at_once) for x in groups), strict=True)]
+        )
+    return mixed.unflatten(0, (size, heads)).transpose(1, 2)
 
 
 def attention_weights(query: Tensor, key: Tensor, present: Tensor, scale: float) -> Tensor:

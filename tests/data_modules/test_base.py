@@ -43,8 +43,10 @@ def test_validation_rows_are_borrowed_from_train_and_never_from_test():
 
 
 def test_an_absurd_outlier_leaves_the_other_values_their_digits():
-    frame = trips(300).with_columns(cost=pl.when(trip == 1).then(1e100).otherwise("cost"))
-    assert len(prepared(frame, split_fractions=[1, 0, 0]).schema.item_numbers[0].knots) == 65
+    frame = trips(300).with_columns(cost=pl.when(trip == 1).then(-1e100).otherwise("cost"))
+    data = prepared(frame, split_fractions=[1, 0, 0])
+    assert len(data.schema.item_numbers[0].knots) == 65
+    assert tc.fit(data, trainer={"max_epochs": 1}).metrics["train"]["cross_entropy"] < 1.2
 
 
 def test_copies_stay_with_their_purchase():

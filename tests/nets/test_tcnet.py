@@ -130,8 +130,9 @@ def test_gradients_reach_learned_rows():
 
 
 @pytest.mark.parametrize("kinds", [0, 1])
-def test_sets_too_long_to_hold_their_scores_match_the_reference(monkeypatch, kinds):
-    monkeypatch.setattr(kernels, "MOST_SCORES", 100)
+@pytest.mark.parametrize("limit", ["MOST_SCORES", "SCORES_AT_ONCE"])
+def test_sets_too_long_to_hold_their_scores_match_the_reference(monkeypatch, kinds, limit):
+    monkeypatch.setattr(kernels, limit, 700)
     batch = make_batch(featured(), LARGE, 10, seed=1)
     assert_matches_reference(make_net(featured()).double(), (with_twins(batch, kinds) if kinds else batch).double())
 
