@@ -1,5 +1,7 @@
 """The demo: TCNet and MNL on simulated hotel searches, beside a uniform guess and the truth."""
 
+import io
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import polars as pl
@@ -26,7 +28,11 @@ def demo(folder: str = "runs/demo", searches: int = 20_000) -> dict[str, float]:
     write_text(config, yaml.safe_dump({"data": data}, sort_keys=False))
     console.note(f"Wrote {searches:,} simulated hotel searches to {table}.")
 
-    runs = {name: fit(model=name, config=config, run_dir=Path(folder, name.lower())) for name in ("MNL", "TCNet")}
+    runs = {}
+    for name in ("MNL", "TCNet"):
+        console.note(f"Fitting {name}, in {Path(folder, name.lower())}.")
+        with redirect_stdout(io.StringIO()):  # their own tables would bury the comparison
+            runs[name] = fit(model=name, config=config, run_dir=Path(folder, name.lower()))
     test = pl.read_csv(RunFolder(runs["MNL"].path).split).filter(split="test")["situation"]
     truth, booked = pl.col("true_probability"), pl.col("booked")
     likelihood = (truth * booked).sum() + (1 - booked.sum()) * (1 - truth.sum())

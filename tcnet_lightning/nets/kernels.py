@@ -112,9 +112,8 @@ def attend(query: Tensor, key: Tensor, value: Tensor, present: Tensor, scale: fl
     if at_once >= size * heads:
         mixed = _Attend.apply(*groups, scale)
     else:
-        mixed = torch.cat(
-            [_Attend.apply(*part, scale) for part in zip(*(x.split(at_once) for x in groups), strict=True)]
-        )
+        parts = zip(*(x.split(at_once) for x in groups), strict=True)
+        mixed = torch.cat([_Attend.apply(*part, scale) for part in parts])
     return mixed.unflatten(0, (size, heads)).transpose(1, 2)
 
 
