@@ -124,10 +124,10 @@ def _matrix(
 ) -> np.ndarray:
     """The encoded features in the given rows of a matrix, filled in blocks that stay in the processor's cache."""
     matrix: np.ndarray = np.zeros((length, len(inputs)), dtype)
-    columns = [
-        (lookup(cast(Labels, values), spec) if isinstance(spec, Code) else np.asarray(values), spec)
-        for spec, values in ((spec, features[spec.name]) for spec in inputs)
-    ]
+    columns = []
+    for spec in inputs:
+        values = features[spec.name]
+        columns.append((lookup(cast(Labels, values), spec) if isinstance(spec, Code) else np.asarray(values), spec))
     for start in range(0, len(rows) if inputs else 0, BLOCK):
         part = slice(start, start + BLOCK)
         block = [standardise(v[part], spec) if isinstance(spec, Number) else v[part] for v, spec in columns]

@@ -120,7 +120,6 @@ def _long_by(
             splits_sets = ((picks > 0) & (picks < np.bincount(owner))).any()
             if item and splits_sets and (_hinted("chosen", [chosen]) or (picks == 1).mean() > 0.99):
                 yield _long_roles(table, situation, item[0], chosen, picks, flags)
-    return None
 
 
 def _long_roles(

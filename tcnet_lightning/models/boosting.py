@@ -1,5 +1,6 @@
 """Grows the default TCNet's trees by gradient boosting, with a softmax over each situation as the loss."""
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 
@@ -65,7 +66,8 @@ def grow(answers: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor]:
 
 def grow_trees(rows: Candidates, held_out: Candidates, chances: Tensor, seed: int) -> tuple[float, Tensor, Tensor]:
     """The lowest loss of the held-out rows, and the columns and leaves of the trees up to there."""
-    random, tried = torch.Generator().manual_seed(seed), min(TRIED_COLUMNS, -(-7 * int(chances.count_nonzero()) // 10))
+    random = torch.Generator().manual_seed(seed)
+    tried = min(TRIED_COLUMNS, math.ceil(7 * int(chances.count_nonzero()) / 10))  # a part, so that trees differ
     trees: list[tuple[Tensor, Tensor]] = []
     losses, best, device = [held_out.loss()], 0, rows.weight.device
     while len(trees) < min(best + PATIENCE, MOST_TREES):

@@ -13,10 +13,15 @@ MOST_IDS = 32  # up to this many, a tree can ask which other items are on offer
 CELLS = {"cpu": 2**17, "cuda": 2**23}  # trees × rows at a time
 
 
+def _set_width(encodings: Encodings) -> int:
+    """How many id columns also describe the whole set."""
+    return encodings.id_width if encodings.id_width <= MOST_IDS else 0
+
+
 def columns(encodings: Encodings, batch: Batch) -> Tensor:
     """[B, L, C] what a tree may split on: the item, the customer, and the ids in the set."""
     items, customers = encodings(batch)
-    ids = items[..., : encodings.id_width * (encodings.id_width <= MOST_IDS)]
+    ids = items[..., : _set_width(encodings)]
     on_offer = ids.masked_fill(~batch.offered[..., None], -torch.inf).amax(1, keepdim=True)
     return torch.cat([items, torch.cat([customers, on_offer], -1).expand(-1, items.shape[1], -1)], -1)
 
@@ -24,7 +29,7 @@ def columns(encodings: Encodings, batch: Batch) -> Tensor:
 def column_chances(encodings: Encodings) -> Tensor:
     """[C] how often each column is tried. A feature with many columns must not crowd out one with few."""
     ids = encodings.items.owner.new_zeros(encodings.id_width)
-    owners = ids, encodings.items.owner, encodings.customers.owner, ids[: len(ids) * (len(ids) <= MOST_IDS)]
+    owners = ids, encodings.items.owner, encodings.customers.owner, ids[: _set_width(encodings)]
     return torch.cat([owner.bincount()[owner] for owner in owners]).float().rsqrt()
 
 
