@@ -25,6 +25,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 .venv-rivals/installed: benchmarks/rivals/requirements.txt constraints.txt
 	$(PYTHON) -m venv .venv-rivals

@@ -14,10 +14,10 @@ import numpy as np
 import tcnet_lightning as tc
 from benchmarks.accuracy import RUNS, SEEDS, table
 from benchmarks.common import PAPER, quietly, show
-from tcnet_lightning.nets.encodings import Ramps
+from tcnet_lightning.nets.inputs.encodings import PiecewiseLinearEncoding
 
 
-def no_ramps(ramps: Ramps, numbers: Any) -> Any:
+def no_ramps(ramps: PiecewiseLinearEncoding, numbers: Any) -> Any:
     return numbers.new_zeros(*numbers.shape[:-1], len(ramps.source))
 
 
@@ -26,7 +26,7 @@ VARIANTS: dict[str, tuple[dict[str, Any], Any]] = {
     "The default": ({}, nullcontext()),
     "No trees": ({}, patch(f"{MODULE}.boost")),
     "No logit": ({}, patch(f"{MODULE}.solve")),
-    "No ramps": ({}, patch.object(Ramps, "forward", no_ramps)),
+    "No ramps": ({}, patch.object(PiecewiseLinearEncoding, "forward", no_ramps)),
     "One member": ({"flags": ["--model.members=1"]}, nullcontext()),
     "AdamW for Muon": ({}, patch.object(tc.TCNet, "configure_optimizers", tc.ChoiceModel.configure_optimizers)),
     "The paper's net and recipe": ({"config": PAPER}, nullcontext()),

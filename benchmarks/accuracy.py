@@ -59,7 +59,7 @@ def lightgbm(data: Any) -> list[float]:
         for split in ("train", "val", "test"):
             batches = list(data.batches(split))
             parts = {
-                "x": [tree_rows(batch, len(schema.items), data.hides_one) for batch in batches],
+                "x": [tree_rows(batch, len(schema.items), data.leave_one_out) for batch in batches],
                 "chosen": [batch.chosen[batch.candidates] for batch in batches],
                 "sizes": [batch.candidates.sum(1) for batch in batches],
             }

@@ -16,11 +16,11 @@ from lightning.pytorch import Callback, Trainer
 import tcnet_lightning as tc
 from benchmarks import stock
 from benchmarks.common import PAPER, data_dir, quietly, scratch, seconds, show
-from tcnet_lightning.data_modules.batching import Batches, Slicer
 from tcnet_lightning.data_modules.simulator import EXPEDIA_SHAPED_COLUMNS, simulate_expedia_shaped
-from tcnet_lightning.data_modules.splits import TRAIN
-from tcnet_lightning.environment import default_accelerator
-from tcnet_lightning.prediction import probabilities
+from tcnet_lightning.data_modules.storage.batching import Batches, Slicer
+from tcnet_lightning.data_modules.validation.splits import TRAIN
+from tcnet_lightning.inference.prediction import probabilities
+from tcnet_lightning.runtime.environment import default_accelerator
 
 DEVICE = default_accelerator()
 
@@ -52,7 +52,7 @@ def timed_fit(data: Any, folder: str, epochs: int, precision: str | None = None,
 
 def padded(data: Any, situations: np.ndarray) -> stock.Padded:
     """The very rows that our net gets, in random order."""
-    [batch] = Batches(Slicer(data.store), situations, hide_one=data.hides_one, scoring_tokens=10**9)
+    [batch] = Batches(Slicer(data.store), situations, leave_one_out=data.leave_one_out, scoring_tokens=10**9)
     batch = batch.select(torch.randperm(len(batch)))
     tensors = tc.ItemRows(data.schema)(batch), batch.offered, batch.candidates, batch.chosen.int().argmax(1)
     return stock.Padded(*(tensor.to(DEVICE) for tensor in tensors))

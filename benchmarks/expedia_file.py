@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tcnet_lightning import console
-from tcnet_lightning.files import atomic
+from tcnet_lightning.core import console
+from tcnet_lightning.core.files import atomic
 
 SEARCHES, HOTELS, BOOKING_SHARE = 399_344, 136_886, 0.69
 CHUNK = 10_000  # searches

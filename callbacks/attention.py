@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from lightning.pytorch import Callback, Trainer
 
-from tcnet_lightning.attention_maps import attention_maps, draw_attention
-from tcnet_lightning.figures import label, log_figures
-from tcnet_lightning.run_folder import RunFolder
+from tcnet_lightning.callbacks.attention_maps import attention_maps, draw_attention
+from tcnet_lightning.core.figures import label, log_figures
+from tcnet_lightning.runtime.run_folder import RunFolder
 
 SITUATIONS = 3
 SECONDS_BETWEEN_DRAWINGS = 300
@@ -39,7 +39,7 @@ class AttentionLogging(Callback):
         # Situations that look the same to the model would give the same maps, unless their taken items differ.
         pool = batches.situations[:1000]
         if model.schema.task != "sequential":
-            pool = pool[np.sort(np.unique(data.store.kind[pool], return_index=True)[1])]
+            pool = pool[np.sort(np.unique(data.store.unique_index[pool], return_index=True)[1])]
         for index in pool[:SITUATIONS].tolist():
             (batch,) = replace(batches, situations=np.array([index]), rank=0, world_size=1)
             situations[f"Situation {label(ids[index])}, {when}"] = attention_maps(model, batch)

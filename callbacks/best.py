@@ -7,7 +7,7 @@ import torch
 from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.core.errors import ChoiceError
 
 
 class BestEpoch(Callback):

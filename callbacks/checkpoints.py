@@ -7,11 +7,11 @@ import polars as pl
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from tcnet_lightning import checkpoint
 from tcnet_lightning.callbacks.best import BestEpoch
 from tcnet_lightning.callbacks.history import History
-from tcnet_lightning.files import write_text
-from tcnet_lightning.run_folder import RunFolder
+from tcnet_lightning.core.files import write_text
+from tcnet_lightning.runtime import checkpoint
+from tcnet_lightning.runtime.run_folder import RunFolder
 
 SECONDS_BETWEEN_SAVES = 2
 

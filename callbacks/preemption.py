@@ -8,8 +8,9 @@ import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from tcnet_lightning import console, signals
 from tcnet_lightning.callbacks.checkpoints import Checkpoints
+from tcnet_lightning.core import console
+from tcnet_lightning.runtime import signals
 
 
 class Preemption(Checkpoint):

@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 
-from tcnet_lightning import console
+from tcnet_lightning.core import console
 
 SECONDS_BETWEEN_LINES = 15
 

@@ -2,11 +2,11 @@
 
 from lightning.pytorch import Callback
 
-from tcnet_lightning.attention_maps import has_attention
 from tcnet_lightning.callbacks.attention import AttentionLogging
+from tcnet_lightning.callbacks.attention_maps import has_attention
 from tcnet_lightning.callbacks.threshold import ThresholdTuning
 from tcnet_lightning.models.base import ChoiceModel
-from tcnet_lightning.run_folder import RunFolder
+from tcnet_lightning.runtime.run_folder import RunFolder
 
 
 def task_callbacks(model: ChoiceModel, folder: RunFolder) -> list[Callback]:

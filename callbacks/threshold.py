@@ -9,11 +9,11 @@ import polars as pl
 import torch
 from lightning.pytorch import Callback, Trainer
 
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.figures import BLUE, GREY, ORANGE, figure, log_figures
-from tcnet_lightning.files import write_text
-from tcnet_lightning.metrics import OVERLAP_NAMES, BasketScores
-from tcnet_lightning.run_folder import RunFolder
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.figures import BLUE, GREY, ORANGE, figure, log_figures
+from tcnet_lightning.core.files import write_text
+from tcnet_lightning.runtime.run_folder import RunFolder
+from tcnet_lightning.tasks.metrics import OVERLAP_NAMES, BasketScores
 
 ALL_THRESHOLDS = torch.linspace(-20, 20, 2**16 + 1, dtype=torch.float64).sigmoid()
 """Even in log-odds, so that neighbours differ by 0.06% however small they are."""

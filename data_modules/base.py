@@ -14,20 +14,21 @@ import xxhash
 from filelock import FileLock
 from lightning.pytorch import LightningDataModule
 
-from tcnet_lightning import console
-from tcnet_lightning.batch import Batch
-from tcnet_lightning.data_modules import sources, splits
-from tcnet_lightning.data_modules.batching import CPU, Batches, Slicer
-from tcnet_lightning.data_modules.checks import check
-from tcnet_lightning.data_modules.encoding import encode, learn_schema
-from tcnet_lightning.data_modules.rows import Rows
-from tcnet_lightning.data_modules.sources import Source
-from tcnet_lightning.data_modules.store import Store
-from tcnet_lightning.data_modules.summary import summarise
-from tcnet_lightning.data_modules.table import Table
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.files import cache_dir, write_text
-from tcnet_lightning.schema import Schema, Task
+from tcnet_lightning.core import console
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.files import cache_dir, write_text
+from tcnet_lightning.core.schema import Schema, Task
+from tcnet_lightning.data_modules.io import sources
+from tcnet_lightning.data_modules.io.sources import Source
+from tcnet_lightning.data_modules.profiling.summary import summarise
+from tcnet_lightning.data_modules.storage.batching import CPU, Batches, Slicer
+from tcnet_lightning.data_modules.storage.encoding import encode, learn_schema
+from tcnet_lightning.data_modules.storage.store import Store
+from tcnet_lightning.data_modules.validation import splits
+from tcnet_lightning.data_modules.validation.checks import check
+from tcnet_lightning.data_modules.validation.rows import Rows
+from tcnet_lightning.data_modules.validation.table import Table
 
 
 @dataclass(kw_only=True, eq=False)
@@ -62,6 +63,7 @@ class ChoiceData(LightningDataModule):
         self.batch_size, self.seed = 256, 0
         self.remembered: dict[str, Any] = {}
         self._slicer: Slicer | None = None
+        self._stamps: list[Any] | None = None
 
     def rows(self) -> Rows:
         """The labelled rows to train and score on."""
@@ -105,6 +107,24 @@ class ChoiceData(LightningDataModule):
         table = replace(table, split=splits.assign(table, self.split_fractions, self.split_seed))
         return splits.copy_purchases(table, self.no_purchase_copies) if self.no_purchase_copies else table
 
+    def prepare_data(self) -> None:
+        """Lightning calls this on one process of each node, which so fills the cache for the others."""
+        self.setup()
+
+    def setup(self, stage: str | None = None) -> None:
+        """Open the encoded data, unless it is open and its files are unchanged."""
+        if self._stamps != sources.stamps(self.files()):
+            self.prepare()
+
+    def use_schema(self, schema: Schema) -> None:
+        """Encode the data with a trained model's scaling and vocabularies."""
+        if schema != self.schema:
+            self.prepare(schema)
+
+    def use_store(self, store: Store) -> None:
+        """Serve batches from another store of the same situations, such as one with each customer's history."""
+        self.store, self._slicer = store, None
+
     def prepare(self, schema: Schema | None = None) -> None:
         """Map the encoded data from the cache. Of the processes that find it missing, one writes it.
 
@@ -123,9 +143,9 @@ class ChoiceData(LightningDataModule):
         saved = json.loads(described.read_text(encoding="utf-8"))
         self.schema, self.summary = Schema.from_dict(saved["schema"]), saved["summary"]
         self.remembered = saved["remembered"]
-        self.hides_one: bool = saved["hides_one"]
+        self.leave_one_out: bool = saved["leave_one_out"]
         self.store, self.dataset = Store.open(path)
-        self._slicer = None
+        self._slicer, self._stamps = None, stamps
 
     def _cache_key(self, schema: Schema | None) -> str:
         # The reading code is part of the key, so that an upgrade or an edited recipe never meets a stale store.
@@ -146,7 +166,7 @@ class ChoiceData(LightningDataModule):
             "schema": asdict(schema),
             "summary": summarise(table, store, schema),
             "remembered": self.to_remember(),
-            "hides_one": self.task == "sequential" and not table.roles.taken,
+            "leave_one_out": self.task == "sequential" and not table.roles.taken,
         }
 
     def situation_ids(self) -> pl.Series:
@@ -167,7 +187,7 @@ class ChoiceData(LightningDataModule):
             self._slicer,
             np.flatnonzero(self.store.split == splits.SPLITS.index(split)),
             batch_size=self.batch_size if training else None,
-            hide_one=self.hides_one,
+            leave_one_out=self.leave_one_out,
             seed=self.seed if training else self.split_seed,
             rank=trainer.global_rank if trainer else 0,
             world_size=trainer.world_size if trainer else 1,
@@ -190,6 +210,10 @@ class ChoiceData(LightningDataModule):
 
     def test_dataloader(self) -> Batches:
         return self.batches("test")
+
+    def predict_dataloader(self) -> Batches:
+        """The situations of all splits."""
+        return replace(self.batches("test"), situations=np.arange(len(self.store)))
 
     def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
         return batch  # it is made there

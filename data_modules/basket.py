@@ -8,16 +8,17 @@ from typing import Any, ClassVar
 import numpy as np
 import polars as pl
 
-from tcnet_lightning.data_modules import formulas, splits
-from tcnet_lightning.data_modules.checks import check
-from tcnet_lightning.data_modules.headers import held
-from tcnet_lightning.data_modules.offers import offered, one_row_each, with_ids
-from tcnet_lightning.data_modules.rows import Roles, Rows, holding, problem
-from tcnet_lightning.data_modules.sources import Source, collect, name_of, open_grid
-from tcnet_lightning.data_modules.till import BOUGHT, Till, read_till
+from tcnet_lightning.core.errors import ChoiceError, format_list
+from tcnet_lightning.core.schema import Task
+from tcnet_lightning.data_modules.baskets.offers import offered, one_row_each, with_ids
+from tcnet_lightning.data_modules.baskets.transaction_log import BOUGHT, TransactionLog, read_transaction_log
+from tcnet_lightning.data_modules.io.headers import held
+from tcnet_lightning.data_modules.io.sources import Source, collect, name_of, open_raw_table
+from tcnet_lightning.data_modules.parsing import formulas
 from tcnet_lightning.data_modules.user_table import UserTable, listed
-from tcnet_lightning.errors import ChoiceError, some
-from tcnet_lightning.schema import Task
+from tcnet_lightning.data_modules.validation import splits
+from tcnet_lightning.data_modules.validation.checks import check
+from tcnet_lightning.data_modules.validation.rows import Roles, Rows, holding, problem
 
 SPLIT = "(split)"
 
@@ -86,7 +87,9 @@ class BasketTable(UserTable):
         roles, offers = self.roles, self._offers(self.offers, self.roles)
         catalogue = self._catalogue(self.catalogue, roles, offers, self.filtered)
         of_items = [c for c in self.filtered if c in ([self.item] if catalogue is None else catalogue.columns)]
-        till = read_till(self, self.path, roles, offers is not None, [c for c in self.filtered if c not in of_items])
+        till = read_transaction_log(
+            self, self.path, roles, offers is not None, [c for c in self.filtered if c not in of_items]
+        )
         if catalogue is None:
             seen = [table[self.item] for table in (till.bought, offers) if table is not None]
             catalogue = pl.concat(seen).unique().sort().to_frame()
@@ -110,7 +113,7 @@ class BasketTable(UserTable):
         if len(catalogue) < everything:
             till.notes.append(f"Kept {len(catalogue):,} of {everything:,} items.")
         if len(idle := catalogue.join(till.bought, on=self.item, how="anti", maintain_order="left")[self.item]):
-            till.notes.append(f"On offer but never bought: {some(idle[:5].to_list(), len(idle))}.")
+            till.notes.append(f"On offer but never bought: {format_list(idle[:5].to_list(), len(idle))}.")
         self._kept, self._trimmed = catalogue, bool(self.filtered or self.most_frequent)
         till = till.among(catalogue)
         return self._lengthen(till if self.keeps_empty else till.without_empty_baskets(), catalogue, offers, roles)
@@ -141,7 +144,7 @@ class BasketTable(UserTable):
                 raise ChoiceError(
                     f"This model does not hold {absent[0]!r}. Give a table that does: --data.{table} FILE."
                 )
-        till = read_till(self, source, roles, offers is not None)
+        till = read_transaction_log(self, source, roles, offers is not None)
         if offers is None and self.offers is not None:
             till.notes.append("Every item is taken to be on offer. Say what is with --data.offers FILE.")
         if self.remembered["trimmed"]:
@@ -158,7 +161,7 @@ class BasketTable(UserTable):
         name, form = name_of(source), replace(self.form, columns=columns, sheet=None, delimiter=None)
         # A derived column belongs to the table that holds its inputs. The ids of the key stay as they are.
         if derived := {c: formulas.inputs(c, self.derive[c]) for c in optional if c in self.derive}:
-            header = open_grid(source, key, form).header
+            header = open_raw_table(source, key, form).header
             optional = [c for c in optional if all(held(header, [needed]) for needed in derived.get(c, []))]
         side = copy.copy(self)
         side.derive = {column: self.derive[column] for column in derived}
@@ -187,7 +190,7 @@ class BasketTable(UserTable):
             self.read(source, [self.item, *wanted], [], form=form)  # raises, with the nearest names
         return table
 
-    def _check_known(self, till: Till, catalogue: pl.DataFrame, offers: pl.DataFrame | None) -> None:
+    def _check_known(self, till: TransactionLog, catalogue: pl.DataFrame, offers: pl.DataFrame | None) -> None:
         bought = till.bought.filter(self.passes([self.item]))
         if len(unknown := bought.join(catalogue, on=self.item, how="anti", maintain_order="left")):
             ids = unknown[till.situation].unique(maintain_order=True)
@@ -197,7 +200,7 @@ class BasketTable(UserTable):
             fault = f"Column {self.item!r} of {name_of(self.offers)} {holding(unknown[self.item])}"
             till.problems["(offers)"] = f"{fault}, which {name_of(self.catalogue)} lacks."
 
-    def _split_early(self, till: Till, roles: Roles) -> tuple[Till, Roles]:
+    def _split_early(self, till: TransactionLog, roles: Roles) -> tuple[TransactionLog, Roles]:
         """Split the baskets before their items are chosen, so that held-out baskets have no say in which are kept."""
         alone = replace(roles, chosen=None, item_features=(), customer_features=(), categorical=())
         frame = till.baskets.with_columns(pl.lit("any").alias(self.item)).lazy()
@@ -207,7 +210,9 @@ class BasketTable(UserTable):
         baskets = till.baskets.with_columns(pl.Series(SPLIT, splits.SPLITS).gather(split))
         return replace(till, baskets=baskets), replace(roles, split_column=SPLIT, time_column=None)
 
-    def _lengthen(self, till: Till, catalogue: pl.DataFrame, offers: pl.DataFrame | None, roles: Roles) -> Rows:
+    def _lengthen(
+        self, till: TransactionLog, catalogue: pl.DataFrame, offers: pl.DataFrame | None, roles: Roles
+    ) -> Rows:
         baskets, situation = till.baskets, roles.situation
         if clash := set(baskets.columns) & {*roles.item_features, *roles.extra}:
             raise ChoiceError(f"{clash.pop()!r} cannot describe both the baskets and the items.")

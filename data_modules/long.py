@@ -5,11 +5,11 @@ from dataclasses import KW_ONLY, dataclass, field
 
 import polars as pl
 
-from tcnet_lightning.data_modules import cells
-from tcnet_lightning.data_modules.rows import Roles, Rows
-from tcnet_lightning.data_modules.sources import Source, collect, name_of
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
+from tcnet_lightning.data_modules.parsing import cells
 from tcnet_lightning.data_modules.user_table import UserTable, listed
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.data_modules.validation.rows import Roles, Rows
 
 
 @dataclass(eq=False)

@@ -7,13 +7,15 @@ from typing import Any, ClassVar, Literal, Self
 
 import polars as pl
 
-from tcnet_lightning.data_modules import cells, evidence, formulas, sources
+from tcnet_lightning.core.errors import ChoiceError, nearest
 from tcnet_lightning.data_modules.base import ChoiceData
-from tcnet_lightning.data_modules.headers import held, plain
-from tcnet_lightning.data_modules.rows import Roles
-from tcnet_lightning.data_modules.sources import Form, Source
-from tcnet_lightning.data_modules.table import Table
-from tcnet_lightning.errors import ChoiceError, nearest
+from tcnet_lightning.data_modules.io import sources
+from tcnet_lightning.data_modules.io.headers import held, plain
+from tcnet_lightning.data_modules.io.sources import ReadOptions, Source
+from tcnet_lightning.data_modules.parsing import cells, formulas
+from tcnet_lightning.data_modules.profiling import evidence
+from tcnet_lightning.data_modules.validation.rows import Roles
+from tcnet_lightning.data_modules.validation.table import Table
 
 Value = str | int | float | bool
 
@@ -57,7 +59,7 @@ class UserTable(ChoiceData):
     sheet: str | None = None
 
     source_fields: ClassVar[tuple[str, ...]] = ("path",)
-    input_settings: ClassVar[tuple[str, ...]] = tuple(spec.name for spec in fields(Form))
+    input_settings: ClassVar[tuple[str, ...]] = tuple(spec.name for spec in fields(ReadOptions))
     """Those that may be given anew for a table to predict on."""
 
     def __post_init__(self) -> None:
@@ -89,13 +91,13 @@ class UserTable(ChoiceData):
         return changed
 
     @property
-    def form(self) -> Form:
+    def form(self) -> ReadOptions:
         delimiter = "\t" if self.delimiter in ("\\t", "tab") else self.delimiter
         if delimiter is not None and not (len(delimiter) == 1 and delimiter.isascii()):
             raise ChoiceError(f"`delimiter` must be one plain character or `tab`, not {delimiter!r}.")
         if self.decimal not in (None, ".", ","):
             raise ChoiceError(f"`decimal` must be ',' or '.', not {self.decimal!r}.")
-        return Form(self.columns, self.encoding, delimiter, self.decimal, self.sheet and str(self.sheet))
+        return ReadOptions(self.columns, self.encoding, delimiter, self.decimal, self.sheet and str(self.sheet))
 
     @property
     def roles(self) -> Roles:
@@ -113,7 +115,7 @@ class UserTable(ChoiceData):
     def input_roles(self, source: Source, taken: str | None, extra: Sequence[str], weight: str | bool) -> Roles:
         column = weight if isinstance(weight, str) else None
         if weight is True and self.weight:
-            header = sources.open_grid(source, self.roles.columns, self.form).header
+            header = sources.open_raw_table(source, self.roles.columns, self.form).header
             column = self.weight if self.weight in self.derive or held(header, [self.weight]) else None
         return self.roles.for_prediction(taken, extra, column)
 
@@ -133,7 +135,7 @@ class UserTable(ChoiceData):
         numbers: Sequence[str],
         optional: Sequence[str] = (),
         rest: str | None = None,
-        form: Form | None = None,
+        form: ReadOptions | None = None,
     ) -> pl.LazyFrame:
         """As `sources.scan`, with derived columns among those that can be asked for."""
         derived = {

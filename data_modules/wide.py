@@ -6,13 +6,13 @@ from typing import Any
 
 import polars as pl
 
-from tcnet_lightning.data_modules import cells
-from tcnet_lightning.data_modules.headers import plain
-from tcnet_lightning.data_modules.rows import Roles, Rows, holding, problem
-from tcnet_lightning.data_modules.sources import Source, collect, name_of
+from tcnet_lightning.core.errors import ChoiceError, format_list
+from tcnet_lightning.core.schema import NO_PURCHASE_NAME
+from tcnet_lightning.data_modules.io.headers import plain
+from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
+from tcnet_lightning.data_modules.parsing import cells
 from tcnet_lightning.data_modules.user_table import UserTable, Value
-from tcnet_lightning.errors import ChoiceError, some
-from tcnet_lightning.schema import NO_PURCHASE_NAME
+from tcnet_lightning.data_modules.validation.rows import Roles, Rows, holding, problem
 
 SLOT = "{item}"
 
@@ -131,7 +131,9 @@ class WideTable(UserTable):
         for column in may_lack:
             if lacking := {item: part for item, part in parts[column].items() if part not in present}:
                 outcome = "availability is taken as 1" if column == self.available else f"{column} is missing"
-                notes.append(f"No column {some(list(lacking.values()))}: {outcome} for {some(list(lacking))}.")
+                notes.append(
+                    f"No column {format_list(list(lacking.values()))}: {outcome} for {format_list(list(lacking))}."
+                )
                 parts[column] = {item: part for item, part in parts[column].items() if item not in lacking}
         return collect(frame, name_of(source)).lazy(), parts, notes
 

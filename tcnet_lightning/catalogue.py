@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from tcnet_lightning.errors import ChoiceError, nearest
+from tcnet_lightning.core.errors import ChoiceError, nearest
 
 
 class Command(NamedTuple):
@@ -12,19 +12,23 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "fit": Command("training", "Train a model, and score it on validation and test rows."),
-    "validate": Command("scoring", "Score a trained model on its validation rows."),
-    "test": Command("scoring", "Score a trained model on its test rows."),
-    "predict": Command("prediction", "Give the probability of each row of a table."),
-    "check": Command("checking", "Check the data without training. `tcnet check TABLE` proposes a config."),
+    "fit": Command("training.fitting", "Train a model, and score it on validation and test rows."),
+    "validate": Command("inference.scoring", "Score a trained model on its validation rows."),
+    "test": Command("inference.scoring", "Score a trained model on its test rows."),
+    "predict": Command("inference.prediction", "Give the probability of each row of a table."),
+    "export": Command("inference.exporting", "Write a trained model as one ONNX file."),
+    "check": Command("training.checking", "Check the data without training. `tcnet check TABLE` proposes a config."),
     "sweep": Command("sweeps.running", "Run data × models × grid × seeds, here or as a SLURM array."),
     "report": Command("sweeps.reporting", "Make the leaderboard of a sweep."),
+    "compare": Command("sweeps.comparing", "Compare the test scores of runs, with paired intervals."),
     "explain": Command("analyses.explaining", "Draw attention maps, item latents and calibration."),
-    "paper": Command("analyses.appendix", "Run one of the paper's analyses."),
+    "paper": Command("appendix.running", "Run one of the paper's analyses."),
     "whatif": Command("decisions.scenarios", "Give shares and revenue before and after a change."),
     "elasticity": Command("decisions.elasticities", "Give the response of shares to a numeric feature."),
+    "wtp": Command("decisions.willingness", "Give the willingness to pay for a feature."),
+    "curve": Command("decisions.curves", "Give shares and revenue along a range of a feature."),
     "optimize": Command("decisions.assortments", "Find the assortment and prices with the highest revenue."),
-    "demo": Command("demonstration", "Train on simulated hotel searches, and compare with the truth."),
+    "demo": Command("training.demonstration", "Train on simulated hotel searches, and compare with the truth."),
 }
 
 CLASSES = {
@@ -55,14 +59,14 @@ CLASSES = {
 """Models and data classes, which configs may name without their module."""
 
 OTHERS = {
-    "Batch": "batch",
-    "ChoiceError": "errors",
-    "ItemRows": "nets.rows",
+    "Batch": "core.batch",
+    "ChoiceError": "core.errors",
+    "ItemRows": "nets.inputs.rows",
     "Recipe": "models.recipe",
-    "Schema": "schema",
-    "complete_baskets": "baskets",
-    "sample_baskets": "baskets",
-    "load": "checkpoint",
+    "Schema": "core.schema",
+    "complete_baskets": "inference.baskets",
+    "sample_baskets": "inference.baskets",
+    "load": "runtime.checkpoint",
     "simulate_hotels": "data_modules.simulator",
 }
 

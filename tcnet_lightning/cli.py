@@ -8,8 +8,9 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, Union, get_args, get_origin
 
-from tcnet_lightning import catalogue, signals
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning import catalogue
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.runtime import signals
 
 
 def main(argv: Sequence[str] | None = None) -> int:

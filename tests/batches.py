@@ -2,17 +2,17 @@
 
 import torch
 
-from tcnet_lightning.batch import Batch
-from tcnet_lightning.schema import Code, Number, Schema
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.schema import CategoricalFeature, NumericFeature, Schema
 
 
 def code(name, size):
-    return Code(name, ("(unknown)", *(f"{name}{k}" for k in range(size))), (0, *[100] * size))
+    return CategoricalFeature(name, ("(unknown)", *(f"{name}{k}" for k in range(size))), (0, *[100] * size))
 
 
 def make_schema(task="single", items=12, item_numbers=3, customer_numbers=2, levels=(4,), **others):
     def numbers(prefix, count):
-        return tuple(Number(f"{prefix}{k}", 0.0, 1.0, (-3.0, -0.7, 0.0, 0.7, 3.0)) for k in range(count))
+        return tuple(NumericFeature(f"{prefix}{k}", 0.0, 1.0, (-3.0, -0.7, 0.0, 0.7, 3.0)) for k in range(count))
 
     return Schema(
         task=task,

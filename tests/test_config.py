@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import tcnet_lightning as tc
-from tcnet_lightning.config import RunConfig, as_flags
+from tcnet_lightning.training.config import RunConfig, as_flags
 from tests.tables import trips, write_config
 
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import tcnet_lightning as tc
-from tcnet_lightning.data_modules.encoding import encode
-from tcnet_lightning.prediction import probabilities, read_input
+from tcnet_lightning.data_modules.storage.encoding import encode
+from tcnet_lightning.inference.prediction import probabilities, read_input
 from tests.tables import trips, write_config
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")

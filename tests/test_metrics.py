@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tcnet_lightning.callbacks.threshold import ALL_THRESHOLDS
-from tcnet_lightning.metrics import BasketScores, ChoiceScores
+from tcnet_lightning.tasks.metrics import BasketScores, ChoiceScores
 from tests.batches import make_batch, make_schema
 from tests.shopping import set_scores
 

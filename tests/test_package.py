@@ -69,7 +69,9 @@ def test_a_checkout_without_links_does_not_build(checkout):
 def test_help_and_nets_import_little():
     done = run("-X", "importtime", "-m", "tcnet_lightning", "--help", check=True)
     assert "torch" not in done.stderr and all(name in done.stdout for name in catalogue.COMMANDS)
-    done = run("-X", "importtime", "-c", "import tcnet_lightning.nets.tcnet, tcnet_lightning.nets.mnl", check=True)
+    done = run(
+        "-X", "importtime", "-c", "import tcnet_lightning.nets.tcnet.paper, tcnet_lightning.nets.mnl", check=True
+    )
     assert not {"lightning", "polars"} & {line.split()[-1] for line in done.stderr.splitlines()}
 
 

@@ -10,7 +10,7 @@ import pytest
 import wandb
 
 import tcnet_lightning as tc
-from tcnet_lightning import tracking
+from tcnet_lightning.runtime import tracking
 from tests.tables import trips, write_config
 
 

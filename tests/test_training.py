@@ -11,7 +11,7 @@ import torch
 import yaml
 
 import tcnet_lightning as tc
-from tcnet_lightning.run_folder import RunFolder
+from tcnet_lightning.runtime.run_folder import RunFolder
 from tests.tables import TRIP_COLUMNS, trips, write_config
 
 PAPER = Path(__file__).parents[1] / "configs/paper/tcnet.yaml"

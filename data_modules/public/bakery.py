@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from tcnet_lightning.core.schema import Task
 from tcnet_lightning.data_modules.basket import BasketTable
+from tcnet_lightning.data_modules.io.sources import ReadOptions, Source, collect, scan
 from tcnet_lightning.data_modules.public.base import PublicData
 from tcnet_lightning.data_modules.public.downloads import on_github
-from tcnet_lightning.data_modules.sources import Form, Source, collect, scan
-from tcnet_lightning.schema import Task
 
 COMMIT = "timothyasp/apriori-python/6ea64011d322a8106a416c31228dc359c686ab06"
 GOODS = ["item", "flavor", "food", "price", "type"]
@@ -49,6 +49,6 @@ class Bakery(PublicData):
     def catalogue(self) -> pl.DataFrame:
         """The goods: item, flavor, food, price, type (Food or Drink), and a name such as Chocolate Cake."""
         path = self.locate("goods.csv")
-        goods = scan(path, GOODS, Form(columns=GOODS), numbers=["price"])
+        goods = scan(path, GOODS, ReadOptions(columns=GOODS), numbers=["price"])
         name = pl.concat_str("flavor", "food", separator=" ")
         return collect(goods.with_columns(pl.col("price").cast(pl.Float64), name=name), path)

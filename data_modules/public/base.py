@@ -7,15 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
-from tcnet_lightning.data_modules import evidence
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.files import cache_dir
 from tcnet_lightning.data_modules.base import ChoiceData
+from tcnet_lightning.data_modules.io.sources import Source, is_path, reading
+from tcnet_lightning.data_modules.profiling import evidence
 from tcnet_lightning.data_modules.public.downloads import ZIP_ERRORS, Download, fetch
-from tcnet_lightning.data_modules.rows import Rows
-from tcnet_lightning.data_modules.sources import Source, is_path, reading
-from tcnet_lightning.data_modules.table import Table
 from tcnet_lightning.data_modules.user_table import UserTable
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.files import cache_dir
+from tcnet_lightning.data_modules.validation.rows import Rows
+from tcnet_lightning.data_modules.validation.table import Table
 
 
 @dataclass(eq=False)

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tcnet_lightning import console
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError
 
 ZIP_ERRORS = zipfile.BadZipFile, zlib.error, KeyError
 

@@ -5,13 +5,13 @@ from typing import ClassVar
 
 import numpy as np
 
-from tcnet_lightning.data_modules.checks import check
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.schema import Task
+from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.long import LongTable
 from tcnet_lightning.data_modules.public.base import PublicData
-from tcnet_lightning.data_modules.sources import Source
-from tcnet_lightning.data_modules.table import Table
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.schema import Task
+from tcnet_lightning.data_modules.validation.checks import check
+from tcnet_lightning.data_modules.validation.table import Table
 
 ITEM_FEATURES = [
     "prop_starrating",

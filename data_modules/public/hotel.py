@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from tcnet_lightning.core.errors import ChoiceError, format_list
+from tcnet_lightning.data_modules.io.sources import Named, Source
 from tcnet_lightning.data_modules.long import LongTable
 from tcnet_lightning.data_modules.public.base import PublicData, ends_in, read_text
 from tcnet_lightning.data_modules.public.downloads import on_github
-from tcnet_lightning.data_modules.sources import Named, Source
-from tcnet_lightning.errors import ChoiceError, some
 
-NOTHING = 0  # the product that stands for no purchase
+TOLERANCE = 0  # the product that stands for no purchase
 PUBLISHED_COPIES = 4
 
 
@@ -53,7 +53,7 @@ class Hotel(PublicData):
         """The purchases alone. Their copies are made again after the split, so that they stay with them."""
         (path,) = self.files()
         offers = self._offers(path)
-        bought = offers.filter(pl.col("product").ne_missing(NOTHING))
+        bought = offers.filter(pl.col("product").ne_missing(TOLERANCE))
         purchases, total = bought["transaction"].n_unique(), offers["transaction"].n_unique()
         if total not in (purchases, purchases * (1 + PUBLISHED_COPIES)):
             raise ChoiceError(
@@ -77,7 +77,7 @@ class Hotel(PublicData):
                 f"{path} is cut off, or is not a Hotel instance: JSON with `product_labels` and `transactions`."
             ) from error
         offers = transactions.with_row_index("transaction", 1).explode("offered_products")
-        offers = offers.filter(pl.col("offered_products").ne_missing(NOTHING))
+        offers = offers.filter(pl.col("offered_products").ne_missing(TOLERANCE))
         if unknown := set(offers["offered_products"].unique().drop_nulls()) - set(rooms):
-            raise ChoiceError(f"{path} offers products that `product_labels` lacks: {some(sorted(unknown))}.")
+            raise ChoiceError(f"{path} offers products that `product_labels` lacks: {format_list(sorted(unknown))}.")
         return offers.with_columns(room=pl.col("offered_products").replace_strict(rooms, return_dtype=pl.String))

@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
+from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.long import LongTable
 from tcnet_lightning.data_modules.public.base import PublicData
 from tcnet_lightning.data_modules.public.downloads import on_github
-from tcnet_lightning.data_modules.sources import Source
 
 
 @dataclass(eq=False)

@@ -5,11 +5,11 @@ from typing import ClassVar
 
 import polars as pl
 
-from tcnet_lightning.data_modules import cells
+from tcnet_lightning.data_modules.io.sources import Source
+from tcnet_lightning.data_modules.parsing import cells
 from tcnet_lightning.data_modules.public.base import PublicData
 from tcnet_lightning.data_modules.public.downloads import on_github
-from tcnet_lightning.data_modules.rows import Rows
-from tcnet_lightning.data_modules.sources import Source
+from tcnet_lightning.data_modules.validation.rows import Rows
 from tcnet_lightning.data_modules.wide import WideTable
 
 FOLDER = "arjunsesh/cdm-icml/24ea5443fbaa2dc158ac0e3d5674d95406557f69/data/raw"

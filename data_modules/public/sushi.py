@@ -6,11 +6,11 @@ from pathlib import Path
 
 import polars as pl
 
+from tcnet_lightning.core.errors import ChoiceError, format_list
+from tcnet_lightning.data_modules.io.sources import Named, Source
 from tcnet_lightning.data_modules.long import LongTable
 from tcnet_lightning.data_modules.public.base import PublicData, ends_in, read_text
 from tcnet_lightning.data_modules.public.downloads import Download
-from tcnet_lightning.data_modules.sources import Named, Source
-from tcnet_lightning.errors import ChoiceError, some
 
 ARCHIVE = "sushi3-2016"
 ORDERS, ITEMS, PEOPLE = "sushi3b.5000.10.order", "sushi3.idata", "sushi3.udata"
@@ -76,7 +76,7 @@ def _rankings(orders_path: str, items_path: str, people_path: str) -> pl.DataFra
         )
     rows = people.with_columns(sushi=orders, favourite=orders.list.first()).with_row_index("person", 1).explode("sushi")
     if unknown := set(rows["sushi"].unique()) - set(items["sushi"]):
-        raise ChoiceError(f"{orders_path} ranks items that {ITEMS} lacks: {some(sorted(unknown))}.")
+        raise ChoiceError(f"{orders_path} ranks items that {ITEMS} lacks: {format_list(sorted(unknown))}.")
     return rows.join(items, on="sushi", maintain_order="left").with_columns(
         chosen=pl.col("sushi") == pl.col("favourite")
     )
@@ -105,5 +105,5 @@ def _tabbed(path: str, name: str, columns: Sequence[str]) -> pl.DataFrame:
 
 def _refuse_lines(place: str, wrong: pl.Series, expected: str) -> None:
     if wrong.any():
-        lines = some((wrong.arg_true() + 1).to_list())
+        lines = format_list((wrong.arg_true() + 1).to_list())
         raise ChoiceError(f"{place}: each line must hold {expected}. These do not: {lines}. Is the file cut off?")

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.public.base import PublicData
 from tcnet_lightning.data_modules.public.downloads import on_github
-from tcnet_lightning.data_modules.sources import Source
 from tcnet_lightning.data_modules.wide import WideTable
 
 CODES = ["PURPOSE", "WHO", "LUGGAGE", "AGE", "INCOME", "TICKET", "GROUP"]

@@ -7,10 +7,10 @@ import polars as pl
 import torch
 
 from tcnet_lightning.analyses.view import View
-from tcnet_lightning.figures import BLUE, GREY, figure
+from tcnet_lightning.core.figures import BLUE, GREY, figure
 
 BINS = 15
-MOST_SITUATIONS, MOST_SAMPLED = 100_000, 2_000
+MAX_SITUATIONS, MAX_SAMPLED = 100_000, 2_000
 Z = 1.96
 
 
@@ -18,7 +18,7 @@ Z = 1.96
 def calibration(view: View) -> pl.DataFrame:
     """Every candidate's probability against its outcome, in bins. `low` and `high` are Wilson's 95% interval."""
     parts = []
-    for batch in view.some_batches(MOST_SAMPLED if view.model.head.sampled else MOST_SITUATIONS):
+    for batch in view.some_batches(MAX_SAMPLED if view.model.head.sampled else MAX_SITUATIONS):
         columns = view.model.probabilities(batch), batch.chosen.float(), batch.weight[:, None].expand_as(batch.item)
         parts.append(torch.stack(columns, -1)[batch.candidates].double().cpu().numpy())
     rows = pl.DataFrame(np.concatenate(parts), schema=["probability", "chosen", "weight"], orient="row")

@@ -7,19 +7,19 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tcnet_lightning import console
 from tcnet_lightning.analyses.calibration import calibration, draw_calibration
 from tcnet_lightning.analyses.latents import draw_map, item_latents
 from tcnet_lightning.analyses.view import View
-from tcnet_lightning.attention_maps import AttentionMap, draw_attention, has_attention
-from tcnet_lightning.checkpoint import load
-from tcnet_lightning.data_modules.sources import Source, deliver
-from tcnet_lightning.environment import default_accelerator
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.figures import figure, label
+from tcnet_lightning.callbacks.attention_maps import AttentionMap, draw_attention, has_attention
+from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.figures import figure, label
+from tcnet_lightning.data_modules.io.sources import Source, deliver
+from tcnet_lightning.runtime.checkpoint import load
+from tcnet_lightning.runtime.environment import default_accelerator
 
 DEFAULT_SITUATIONS = 3
-MOST_SITUATIONS = 20
+MAX_SITUATIONS = 20
 
 
 def explain(
@@ -43,8 +43,8 @@ def explain(
     if input is None and (taken or data):
         raise ChoiceError("`taken` and `data` describe an `input` table. Give one, or leave them out.")
     situations = np.atleast_1d(situations).astype(str).tolist()
-    if len(situations) > MOST_SITUATIONS:
-        raise ChoiceError(f"One figure holds up to {MOST_SITUATIONS} situations, not {len(situations)}.")
+    if len(situations) > MAX_SITUATIONS:
+        raise ChoiceError(f"One figure holds up to {MAX_SITUATIONS} situations, not {len(situations)}.")
     trained = load(ckpt_path, data)
     model: Any = trained.model.to(default_accelerator())
     name, folder = type(model).__name__, Path(output).expanduser() if output else trained.path.parent / "explain"

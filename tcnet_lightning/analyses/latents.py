@@ -8,12 +8,12 @@ import polars as pl
 import torch
 
 from tcnet_lightning.analyses.view import View
-from tcnet_lightning.batch import Batch
-from tcnet_lightning.figures import BLUE, GREY, label
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.figures import BLUE, GREY, label
 
-MOST_SITUATIONS = 5_000
-MOST_ITEMS = 500
-MOST_NAMES = 60
+MAX_SITUATIONS = 5_000
+MAX_ITEMS = 500
+MAX_NAMES = 60
 SHIFTS = 0.005 * np.array(sorted(range(-20, 21), key=abs))
 
 
@@ -27,7 +27,7 @@ def latents(net: Any, batch: Batch) -> np.ndarray:
 def item_latents(view: View) -> pl.DataFrame:
     """The most frequent items, each with its mean latent where it is a candidate, and its place on the map."""
     codes, vectors = [], []
-    for batch in view.some_batches(MOST_SITUATIONS):
+    for batch in view.some_batches(MAX_SITUATIONS):
         candidates = batch.candidates.cpu().numpy()
         codes.append(view.items.codes[view.rows(batch)[candidates]])
         vectors.append(latents(view.model.net, batch)[candidates])
@@ -35,7 +35,7 @@ def item_latents(view: View) -> pl.DataFrame:
     means = rows.group_by(item=pl.lit(pl.Series(np.concatenate(codes)))).agg(
         pl.len().alias("situations"), pl.all().mean()
     )
-    means = means.sort("situations", "item", descending=[True, False]).head(MOST_ITEMS)
+    means = means.sort("situations", "item", descending=[True, False]).head(MAX_ITEMS)
     x, y = tsne(means.drop("item", "situations").to_numpy()).T
     names = view.items.names.gather(means["item"])
     return means.select(item=names, situations="situations", x=x, y=y).hstack(means.drop("item", "situations"))
@@ -56,7 +56,7 @@ def draw_map(axes: Any, points: np.ndarray, names: Sequence[str], colours: Any =
     axes.scatter(*points.T, c=colours, s=22, zorder=3)
     taken = np.zeros((0, 3))  # each name's left, right and height
     leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.4, "relpos": (0, 0.5), "shrinkA": 0}
-    for name, (x, y) in zip(map(label, names[:MOST_NAMES]), points, strict=False):
+    for name, (x, y) in zip(map(label, names[:MAX_NAMES]), points, strict=False):
         left, right = x + 0.02, x + 0.02 + 0.012 * len(name)
         in_the_way = taken[(taken[:, 0] < right) & (left < taken[:, 1]), 2]
         in_the_way = np.append(in_the_way, points[(left < points[:, 0]) & (points[:, 0] < right), 1])

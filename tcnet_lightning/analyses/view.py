@@ -8,18 +8,18 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from tcnet_lightning.attention_maps import AttentionMap, attention_maps
-from tcnet_lightning.batch import Batch
-from tcnet_lightning.checkpoint import Trained
-from tcnet_lightning.data_modules.batching import Batches, Slicer
-from tcnet_lightning.data_modules.cells import Labels
-from tcnet_lightning.data_modules.encoding import encode, slots
-from tcnet_lightning.data_modules.sources import Source
-from tcnet_lightning.data_modules.table import Table
-from tcnet_lightning.errors import ChoiceError, some
+from tcnet_lightning.callbacks.attention_maps import AttentionMap, attention_maps
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.errors import ChoiceError, format_list
+from tcnet_lightning.core.schema import NO_PURCHASE_NAME
+from tcnet_lightning.data_modules.io.sources import Source
+from tcnet_lightning.data_modules.parsing.cells import Labels
+from tcnet_lightning.data_modules.storage.batching import Batches, Slicer
+from tcnet_lightning.data_modules.storage.encoding import encode, slots
+from tcnet_lightning.data_modules.validation.table import Table
+from tcnet_lightning.inference.prediction import read_input
 from tcnet_lightning.models.base import ChoiceModel
-from tcnet_lightning.prediction import read_input
-from tcnet_lightning.schema import NO_PURCHASE_NAME
+from tcnet_lightning.runtime.checkpoint import Trained
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,12 @@ class View:
         found = {str(wanted): known.index_of(str(wanted)) for wanted in ids}
         if absent := [repr(wanted) for wanted, position in found.items() if position is None]:
             raise ChoiceError(
-                f"{self.table.name} has no situation {some(absent)}. It has {some(known[:5].to_list(), len(known))}."
+                f"{self.table.name} has no situation {format_list(absent)}. "
+                f"It has {format_list(known[:5].to_list(), len(known))}."
             )
         open_items = store.sizes - store.total(store.taken)
         if spent := [repr(wanted) for wanted, position in found.items() if not open_items[position]]:
-            raise ChoiceError(f"{self.table.name}: situation {some(spent)} has no candidate left to look at.")
+            raise ChoiceError(f"{self.table.name}: situation {format_list(spent)} has no candidate left to look at.")
         return [position for position in found.values() if position is not None]
 
     def situation_id(self, position: int) -> str:

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tcnet_lightning import console
-from tcnet_lightning.checkpoint import load
-from tcnet_lightning.data_modules.checks import LARGEST_SET
-from tcnet_lightning.data_modules.sources import Source, check_output, deliver
-from tcnet_lightning.data_modules.table import Table
-from tcnet_lightning.decisions.market import Grid, Market
+from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.data_modules.io.sources import Source, check_output, deliver
+from tcnet_lightning.data_modules.validation.checks import LARGEST_SET
+from tcnet_lightning.data_modules.validation.table import Table
+from tcnet_lightning.decisions.market import Market, PriceGrid
 from tcnet_lightning.decisions.offers import (
     Money,
     check_columns,
@@ -28,7 +28,7 @@ from tcnet_lightning.decisions.offers import (
     wrong_sign,
 )
 from tcnet_lightning.decisions.search import Objective, Space, blocks, enumerate_plans, local_search
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.runtime.checkpoint import load
 
 EXACT, LOCAL = "exact", "local search"
 AT_ONCE = 64  # situations: enough to fill the model's batches, and few enough to keep the progress bar moving
@@ -91,7 +91,7 @@ def optimize(
     if not len(table.item):
         raise ChoiceError(f"{table.name} has no available item.")
     if min_price is not None or max_price is not None:
-        grid = Grid.between(min_price, max_price, price_steps, revenue, trained.schema)
+        grid = PriceGrid.between(min_price, max_price, price_steps, revenue, trained.schema)
         if stale := " ".join(derived_notes(trained, table, [revenue])):
             raise ChoiceError(f"{stale} So prices cannot be picked with this model.")
     ids = [table.roles.item] if shared else [table.roles.situation, table.roles.item]
@@ -187,7 +187,7 @@ def _by_item(frame: pl.DataFrame, codes: np.ndarray, summed: list[str]) -> pl.Da
     return frame[first].with_columns(pl.Series(name, np.bincount(item, frame[name])) for name in summed)
 
 
-def _priced(table: Table, grid: Grid, levels: np.ndarray) -> Table:
+def _priced(table: Table, grid: PriceGrid, levels: np.ndarray) -> Table:
     prices = grid.prices(table, np.arange(len(levels)), levels)
     return replace(table, item_features=table.item_features | {grid.number.name: prices})
 

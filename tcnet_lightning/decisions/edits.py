@@ -9,15 +9,15 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from tcnet_lightning.checkpoint import Trained
-from tcnet_lightning.data_modules import cells
-from tcnet_lightning.data_modules.cells import Labels
-from tcnet_lightning.data_modules.checks import LARGEST_SET, check
-from tcnet_lightning.data_modules.rows import Roles, Rows
-from tcnet_lightning.data_modules.sources import Form, Source, name_of, scan
-from tcnet_lightning.data_modules.table import Feature, Table, offsets_of
+from tcnet_lightning.core.errors import ChoiceError, nearest
+from tcnet_lightning.data_modules.io.sources import ReadOptions, Source, name_of, scan
+from tcnet_lightning.data_modules.parsing import cells
+from tcnet_lightning.data_modules.parsing.cells import Labels
+from tcnet_lightning.data_modules.validation.checks import LARGEST_SET, check
+from tcnet_lightning.data_modules.validation.rows import Roles, Rows
+from tcnet_lightning.data_modules.validation.table import Feature, Table, offsets_of
 from tcnet_lightning.decisions.offers import as_list, rows_with
-from tcnet_lightning.errors import ChoiceError, nearest
+from tcnet_lightning.runtime.checkpoint import Trained
 
 
 def open_items(trained: Trained, table: Table, rows: Rows, items: Any) -> Table:
@@ -38,7 +38,9 @@ def read_items(trained: Trained, source: Source, table: Table) -> Table:
     schema = replace(trained.schema, customer_codes=())
     roles = Roles(table.roles.situation, table.roles.item, item_features=list(table.item_features))
     amounts = [name for name, values in table.item_features.items() if not isinstance(values, Labels)]
-    frame = scan(source, roles.columns[1:], Form(decimal=getattr(trained.data, "decimal", None)), numbers=amounts)
+    frame = scan(
+        source, roles.columns[1:], ReadOptions(decimal=getattr(trained.data, "decimal", None)), numbers=amounts
+    )
     frame = frame.with_columns(pl.lit("(new items)").alias(roles.situation))
     return check(Rows(name_of(source), frame, roles), schema.task, schema.no_purchase, schema)
 

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tcnet_lightning import console
-from tcnet_lightning.checkpoint import Trained, load
-from tcnet_lightning.data_modules.sources import Source, deliver
-from tcnet_lightning.data_modules.table import Table
+from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError, format_list, nearest
+from tcnet_lightning.core.schema import NumericFeature, Schema
+from tcnet_lightning.data_modules.io.sources import Source, deliver
+from tcnet_lightning.data_modules.validation.table import Table
 from tcnet_lightning.decisions import plots
 from tcnet_lightning.decisions.edits import Change
 from tcnet_lightning.decisions.offers import (
@@ -28,10 +29,9 @@ from tcnet_lightning.decisions.offers import (
     rows_with,
     wrong_sign,
 )
-from tcnet_lightning.errors import ChoiceError, nearest, some
-from tcnet_lightning.schema import Number, Schema
+from tcnet_lightning.runtime.checkpoint import Trained, load
 
-MOST_ITEMS, DRAWN, SHOWN = 100, 15, 6
+MAX_ITEMS, DRAWN, SHOWN = 100, 15, 6
 FEW_VALUES = 12
 NOISE = 1e-3  # of an elasticity, from float32 probabilities
 
@@ -103,7 +103,7 @@ def elasticity(
     return deliver(frame, input, output)
 
 
-def _number(schema: Schema, feature: str) -> Number:
+def _number(schema: Schema, feature: str) -> NumericFeature:
     known = numbers((*schema.item_numbers, *schema.customer_numbers))
     if feature in [code.name for code in (*schema.item_codes, *schema.customer_codes)]:
         raise ChoiceError(f"{feature!r} is categorical, so it has no elasticity. `whatif` can set it to another level.")
@@ -122,11 +122,9 @@ def _items(table: Table, base: np.ndarray, only: Sequence[str]) -> np.ndarray:
     items = np.unique(table.item.codes)
     if not len(items):
         raise ChoiceError(f"{table.name} has no available item.")
-    if len(items) > MOST_ITEMS:
-        console.note(
-            f"Of {len(items):,} items, the {MOST_ITEMS} with the largest shares are used. `only` picks others."
-        )
-    return np.sort(items[np.argsort(-base[items], kind="stable")[:MOST_ITEMS]])
+    if len(items) > MAX_ITEMS:
+        console.note(f"Of {len(items):,} items, the {MAX_ITEMS} with the largest shares are used. `only` picks others.")
+    return np.sort(items[np.argsort(-base[items], kind="stable")[:MAX_ITEMS]])
 
 
 def _slope(trained: Trained, table: Table, feature: str, items: Sequence[str], step: float) -> np.ndarray:
@@ -140,7 +138,9 @@ def _slope(trained: Trained, table: Table, feature: str, items: Sequence[str], s
     return (by_item(up, *demand(trained, up)) - by_item(down, *demand(trained, down))) / (2 * step)
 
 
-def _notes(trained: Trained, number: Number, table: Table, labels: pl.Series, matrix: np.ndarray) -> Iterator[str]:
+def _notes(
+    trained: Trained, number: NumericFeature, table: Table, labels: pl.Series, matrix: np.ndarray
+) -> Iterator[str]:
     yield from range_notes(table, trained.schema)
     yield from derived_notes(trained, table, [number.name])
     yield from fixed_notes(trained, [number.name])
@@ -152,4 +152,4 @@ def _notes(trained: Trained, number: Number, table: Table, labels: pl.Series, ma
     if (np.asarray((table.item_features | table.customer_features)[number.name]) < 0).any():
         yield f"{number.name} has negative values, which a rise in percent lowers. `whatif` can add an amount instead."
     elif number.name in table.item_features and len(rising := np.flatnonzero(matrix.diagonal() > NOISE)):
-        yield wrong_sign(number.name, some(labels.gather(rising).to_list()))
+        yield wrong_sign(number.name, format_list(labels.gather(rising).to_list()))

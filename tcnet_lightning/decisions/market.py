@@ -6,25 +6,25 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from tcnet_lightning.checkpoint import Trained
-from tcnet_lightning.data_modules.encoding import encode, standardise
-from tcnet_lightning.data_modules.store import PER_ROW, PER_SITUATION, Store
-from tcnet_lightning.data_modules.table import Table, offsets_of
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.schema import NumericFeature, Schema
+from tcnet_lightning.data_modules.storage.encoding import encode, standardise
+from tcnet_lightning.data_modules.storage.store import PER_ROW, PER_SITUATION, Store
+from tcnet_lightning.data_modules.validation.table import Table, offsets_of
 from tcnet_lightning.decisions.edits import amount
 from tcnet_lightning.decisions.offers import Money, numbers
-from tcnet_lightning.decisions.search import MOST_PRICES, Objective, blocks
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.prediction import probabilities
-from tcnet_lightning.schema import Number, Schema
+from tcnet_lightning.decisions.search import MAX_PRICES, Objective, blocks
+from tcnet_lightning.inference.prediction import probabilities
+from tcnet_lightning.runtime.checkpoint import Trained
 
 REMEMBERED = 2**21  # variants
 
 
 @dataclass(frozen=True)
-class Grid:
+class PriceGrid:
     """The prices that an item may have."""
 
-    number: Number
+    number: NumericFeature
     points: np.ndarray
     relative: bool  # the points are multiples of each row's price in the table
 
@@ -41,8 +41,8 @@ class Grid:
             )
         relative = bounds[0].endswith("%")
         first, last = (amount(bound.removesuffix("%"), bound) / (100 if relative else 1) for bound in bounds)
-        if not 0 <= first < last or not 2 <= steps <= MOST_PRICES:
-            raise ChoiceError(f"Prices need 0 <= `min_price` < `max_price`, and `price_steps` from 2 to {MOST_PRICES}.")
+        if not 0 <= first < last or not 2 <= steps <= MAX_PRICES:
+            raise ChoiceError(f"Prices need 0 <= `min_price` < `max_price`, and `price_steps` from 2 to {MAX_PRICES}.")
         return cls(number, np.linspace(first, last, steps).round(10), relative)
 
     def prices(self, table: Table, rows: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -53,12 +53,14 @@ class Grid:
 class Market:
     """A variant of a situation is one level for each of its rows, as in a plan of `search`, padded with zeros."""
 
-    def __init__(self, trained: Trained, table: Table, money: Money, grid: Grid | None) -> None:
+    def __init__(self, trained: Trained, table: Table, money: Money, grid: PriceGrid | None) -> None:
         self.trained, self.table, self.grid = trained, table, grid
         self.store, self.earned = encode(table, trained.schema), money.earned(table)
         self.position = np.arange(len(table.item)) - table.offsets[table.owner]
         # A variant's key is the sum of its rows' keys. Searches revisit variants, and situations often repeat.
-        rows = pl.DataFrame({"kind": self.store.kind[table.owner], "position": self.position, "earned": self.earned})
+        rows = pl.DataFrame(
+            {"kind": self.store.unique_index[table.owner], "position": self.position, "earned": self.earned}
+        )
         self.row_keys = rows.hash_rows().to_numpy()
         self._forget()
 
@@ -81,7 +83,7 @@ class Market:
             number, prices = self.grid.number, self.grid.prices(self.table, rows, variants[which, position])
             arrays["item_numbers"][slots, schema.item_numbers.index(number)] = standardise(prices, number)
             earned = earned + prices - np.asarray(self.table.item_features[number.name])[rows]
-        variant_store = Store(offsets=offsets, **arrays | {"kind": np.arange(len(situations))})
+        variant_store = Store(offsets=offsets, **arrays | {"unique_index": np.arange(len(situations))})
         return probabilities(self.trained.model, variant_store)[slots].astype(float), earned
 
     def values(self, situations: np.ndarray, variants: np.ndarray) -> np.ndarray:

@@ -7,16 +7,16 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from tcnet_lightning import console
-from tcnet_lightning.checkpoint import Trained
-from tcnet_lightning.data_modules.encoding import encode, slots
+from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError, format_list, nearest
+from tcnet_lightning.core.schema import NO_PURCHASE_NAME, NumericFeature, Schema
+from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.public.base import PublicData
-from tcnet_lightning.data_modules.sources import Source
-from tcnet_lightning.data_modules.table import Table
+from tcnet_lightning.data_modules.storage.encoding import encode, slots
 from tcnet_lightning.data_modules.user_table import UserTable
-from tcnet_lightning.errors import ChoiceError, nearest, some
-from tcnet_lightning.prediction import probabilities, read_input
-from tcnet_lightning.schema import NO_PURCHASE_NAME, Number, Schema
+from tcnet_lightning.data_modules.validation.table import Table
+from tcnet_lightning.inference.prediction import probabilities, read_input
+from tcnet_lightning.runtime.checkpoint import Trained
 
 
 @dataclass(frozen=True)
@@ -137,8 +137,8 @@ def rows_with(table: Table, given: Any, argument: str) -> np.ndarray:
     names, known = as_list(given), set(table.item.names.gather(np.unique(table.item.codes)))
     if absent := [name for name in names if name not in known]:
         raise ChoiceError(
-            f"`{argument}` names {some([repr(name) for name in absent])}, which no situation of {table.name} offers "
-            f"in column {table.roles.item!r}. Nearest: {nearest(absent[0], sorted(known))}."
+            f"`{argument}` names {format_list([repr(name) for name in absent])}, which no situation of "
+            f"{table.name} offers in column {table.roles.item!r}. Nearest: {nearest(absent[0], sorted(known))}."
         )
     return table.item.among(*names)
 
@@ -148,14 +148,14 @@ def plural(count: int | np.integer, noun: str) -> str:
 
 
 def situations(table: Table, at: np.ndarray) -> str:
-    return f"{plural(len(at), 'situation')}: {some(table.situation[at[:5]].text().to_list(), len(at))}"
+    return f"{plural(len(at), 'situation')}: {format_list(table.situation[at[:5]].text().to_list(), len(at))}"
 
 
 def population(table: Table) -> str:
     return plural(len(table), "situation") + (f", weighted by {table.roles.weight}" if table.roles.weight else "")
 
 
-def numbers(specs: Sequence[Number]) -> dict[str, Number]:
+def numbers(specs: Sequence[NumericFeature]) -> dict[str, NumericFeature]:
     return {spec.name: spec for spec in specs if not spec.marks_missing}
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from tcnet_lightning.data_modules.sources import check_output
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.figures import BLUE, GREY, ORANGE, figure, label
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.figures import BLUE, GREY, ORANGE, figure, label
+from tcnet_lightning.data_modules.io.sources import check_output
 
 
 def check_paths(output: str | None, plot: str | None) -> None:

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from tcnet_lightning import console
-from tcnet_lightning.checkpoint import Trained, load
-from tcnet_lightning.data_modules.sources import Source, deliver
-from tcnet_lightning.data_modules.summary import missing_notes, unseen_notes
-from tcnet_lightning.data_modules.table import Table
+from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.data_modules.io.sources import Source, deliver
+from tcnet_lightning.data_modules.profiling.summary import missing_notes, unseen_notes
+from tcnet_lightning.data_modules.validation.table import Table
 from tcnet_lightning.decisions import plots
 from tcnet_lightning.decisions.edits import Change, add_items, open_items, read_items
 from tcnet_lightning.decisions.offers import (
@@ -30,7 +30,7 @@ from tcnet_lightning.decisions.offers import (
     rows_with,
     wrong_sign,
 )
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.runtime.checkpoint import Trained, load
 
 SHOWN = 12
 SHARES = {"single": "Shares", "sequential": "Shares of the next item", "multi": "Chances of being in the basket"}

@@ -18,7 +18,7 @@ CELLS = 2**22  # plans × slots held at once
 SWAPS = 1024  # tried from one plan; where there are more, the most promising
 SMALL_PLANS = 1500
 DRAWS = 32  # random plans, of which a climb starts from the best
-MOST_PRICES = np.iinfo(np.int8).max
+MAX_PRICES = np.iinfo(np.int8).max
 NOISE = 1e-9  # a relative gain below this is rounding
 
 

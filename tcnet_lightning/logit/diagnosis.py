@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tcnet_lightning.batch import Batch
+from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.logit.likelihood import Likelihood, by_entry
 from tcnet_lightning.logit.ridge import FLOOR
 from tcnet_lightning.logit.solver import Solution

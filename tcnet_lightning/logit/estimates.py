@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from tcnet_lightning.batch import Batch
-from tcnet_lightning.errors import some
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.errors import format_list
+from tcnet_lightning.core.schema import NO_PURCHASE
 from tcnet_lightning.logit.diagnosis import Tally, flaws
 from tcnet_lightning.logit.likelihood import Piece, Reduce, alone
 from tcnet_lightning.logit.solver import Solution, solve
 from tcnet_lightning.logit.terms import item_name, level_name, reference_level, user_terms
 from tcnet_lightning.nets.mnl import MNLNetwork
-from tcnet_lightning.schema import NO_PURCHASE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -101,7 +101,7 @@ def estimate(
         if isinstance(names, Tensor):
             names = [name for name, flagged in zip(terms.names, names.tolist(), strict=True) if flagged]
         if names:
-            notes.append(f"{text}: {some(names, most=NAMED)}.")
+            notes.append(f"{text}: {format_list(names, most=NAMED)}.")
 
     note("Constant within each situation or collinear, so not identified and without a standard error", found.collinear)
     note("Separation: these terms give the choice away, and have no finite estimate", found.separating)

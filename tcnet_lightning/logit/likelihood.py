@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from tcnet_lightning.batch import Batch
+from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.nets.mnl import MNLNetwork
 
 Reduce = Callable[[Tensor], Tensor]

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from tcnet_lightning.core.schema import NO_PURCHASE, UNKNOWN
 from tcnet_lightning.nets.mnl import Entries, MNLNetwork
 from tcnet_lightning.nets.parts import spread
-from tcnet_lightning.schema import NO_PURCHASE, UNKNOWN
 
 FLOOR = 1e-4
 """The ridge on every term, against a loss summed over situations. It only keeps a degenerate fit finite."""

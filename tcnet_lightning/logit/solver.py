@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from tcnet_lightning.batch import Batch
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.logit.likelihood import Likelihood, Point, Reduce, alone
 from tcnet_lightning.logit.ridge import Ridge, Strengths
 from tcnet_lightning.nets.mnl import MNLNetwork
 
 SAMPLE = 16_000  # situations that give a table of twice as many or more its starting point, and its ridge
-MOST_STEPS = 200
-NOTHING = 1e-7  # nats over all situations
+MAX_STEPS = 200
+TOLERANCE = 1e-7  # nats over all situations
 SHORT_STEP = 0.01  # in utility
 RIDGE_ROUNDS = 5
 RIDGE_FACTORS = (0.01, 0.1, 0.3, 3.0, 10.0, 100.0)
@@ -64,17 +64,17 @@ def descend(
         return at.loss + at.coefficients @ penalty @ at.coefficients / 2
 
     before = torch.inf
-    for _ in range(MOST_STEPS):
+    for _ in range(MAX_STEPS):
         step, promised = newton_step(point, penalty)
         gain = likelihood.agreed(promised)
         move = likelihood.agreed((step * scale).abs().max())
-        if gain < tolerance and (not confirm or (point.exact and (move < SHORT_STEP or gain < NOTHING))):
+        if gain < tolerance and (not confirm or (point.exact and (move < SHORT_STEP or gain < TOLERANCE))):
             return point, True
         renew = gain > before / 4 or (confirm and gain < 1000 * tolerance)
         # Where probabilities are near 0 or 1 the curvature vanishes, and a full step would leap far too far.
         reach = likelihood.agreed((point.coefficients * scale).abs().max().clamp(min=4))
         length = reach / max(move, reach)
-        for _ in range(MOST_STEPS):
+        for _ in range(MAX_STEPS):
             trial = likelihood.at(point.coefficients + length * step, None if renew else point.hessian)
             fall = likelihood.agreed(objective(point) - objective(trial) + 1e-12 * (1 + point.loss))
             if fall >= 1e-4 * length * gain:
@@ -97,7 +97,7 @@ def better_strengths(validation: Likelihood, point: Point, ridge: Ridge, strengt
     return better
 
 
-def survey(whole: Likelihood, stride: int) -> tuple[Likelihood, int, Tensor]:
+def subsample(whole: Likelihood, stride: int) -> tuple[Likelihood, int, Tensor]:
     """About one situation in `stride`, held in memory; the number of all; and their weights' mean and variance."""
     sample, sums = [], whole.zeros(3)
     for batch in whole:
@@ -122,12 +122,12 @@ def solve(
         reduce: Sums a tensor over the ranks.
     """
     stride = max(net.schema.situations // SAMPLE, 1)
-    sample, situations, variance = survey(Likelihood(net, train, reduce), stride)
+    sample, situations, variance = subsample(Likelihood(net, train, reduce), stride)
     if not situations:
         raise ChoiceError("No training situation has a weight above 0, so there is nothing to fit.")
     ridge = Ridge(net)
     # A split is smaller than the training rows as a rule, so it is thinned less.
-    held_out, held_out_situations, _ = survey(
+    held_out, held_out_situations, _ = subsample(
         Likelihood(net, validation if ridge.kinds else (), reduce), -(-stride // 3)
     )
     strengths = dict.fromkeys(ridge.kinds, 3.0) if held_out_situations else {}
@@ -137,7 +137,7 @@ def solve(
     if stride > 1:
         # The firm ridge keeps what is rare in the sample from running off.
         point, _ = descend(
-            sample, point, ridge(strengths) + torch.diag(ridge.scale**2), ridge.scale, NOTHING, confirm=True
+            sample, point, ridge(strengths) + torch.diag(ridge.scale**2), ridge.scale, TOLERANCE, confirm=True
         )
         likelihood = replace(sample, batches=train)
         point = likelihood.at(point.coefficients, point.hessian * stride)
@@ -147,7 +147,7 @@ def solve(
         if strengths == tried:
             break
     penalty = ridge(strengths)
-    point, converged = descend(likelihood, point, penalty, ridge.scale, 0.1 if stride > 1 else NOTHING, confirm=True)
+    point, converged = descend(likelihood, point, penalty, ridge.scale, 0.1 if stride > 1 else TOLERANCE, confirm=True)
     # The last step is so short that the quadratic model gives its outcome without another pass.
     step = newton_step(point, penalty)[0] * converged
     loss = point.loss + step @ (point.gradient + point.hessian @ step / 2)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from tcnet_lightning.core.schema import UNKNOWN, NumericFeature
 from tcnet_lightning.nets.mnl import Entries, MNLNetwork
-from tcnet_lightning.schema import UNKNOWN, Number
 
 
 @dataclass
@@ -35,7 +35,7 @@ def contrasts(entries: Entries, reference: int) -> tuple[list[int], Tensor]:
     return others, identity[others] - identity[reference]
 
 
-def inputs(numbers: tuple[Number, ...], codes: list[Entries], centred: bool) -> tuple[Terms, Tensor]:
+def inputs(numbers: tuple[NumericFeature, ...], codes: list[Entries], centred: bool) -> tuple[Terms, Tensor]:
     """The terms of one side's inputs, and the net's row for numbers of 0 at the reference levels."""
     scale = torch.tensor([number.scale for number in numbers], dtype=torch.float64)
     centre = torch.tensor([number.centre for number in numbers], dtype=torch.float64)

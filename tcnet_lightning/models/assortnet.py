@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from torch import nn
 
+from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.models.baseline import LINEAR_RATE, Baseline
 from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.nets.assortnet import AssortNetwork
-from tcnet_lightning.schema import Schema
 
 
 class AssortNet(Baseline):

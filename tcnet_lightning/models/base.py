@@ -7,12 +7,12 @@ import torch
 from lightning.pytorch import LightningModule
 from torch import Tensor, nn
 
-from tcnet_lightning.batch import Batch
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.models.basket_heads import ThresholdHead
-from tcnet_lightning.models.heads import Head, SoftmaxHead, as_members
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.schema import Schema, Task
 from tcnet_lightning.models.recipe import Recipe
-from tcnet_lightning.schema import Schema, Task
+from tcnet_lightning.tasks.basket_heads import ThresholdHead
+from tcnet_lightning.tasks.heads import Head, SoftmaxHead, as_members
 
 
 class ChoiceModel(LightningModule):
@@ -64,8 +64,10 @@ class ChoiceModel(LightningModule):
 
     def forward(self, batch: Batch) -> Tensor:
         """Utilities [M, B, L]. Identical situations are scored once."""
-        twins = None if self.schema.task == "sequential" or self.head.sampled else batch.twins  # candidates differ
-        seen = batch.select(twins.first) if twins else batch
+        duplicates = (
+            None if self.schema.task == "sequential" or self.head.sampled else batch.duplicates
+        )  # candidates differ
+        seen = batch.select(duplicates.first) if duplicates else batch
         output = self.net(replace(seen, chosen=seen.candidates))  # no net gets to see the labels
         utilities, shape = as_members(output), (len(seen), seen.item.shape[1] + self.head.sampled)
         if utilities.shape[1:] != shape:
@@ -73,7 +75,7 @@ class ChoiceModel(LightningModule):
                 f"The net of {type(self).__name__} returned the shape {list(output.shape)}. "
                 f"It must return one utility for each slot: {list(shape)}."
             )
-        return utilities.index_select(1, twins.kind) if twins else utilities
+        return utilities.index_select(1, duplicates.unique_index) if duplicates else utilities
 
     def probabilities(self, batch: Batch) -> Tensor:
         """[B, L] each item's chance of being chosen."""

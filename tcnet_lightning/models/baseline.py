@@ -2,10 +2,10 @@
 
 from math import ceil
 
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.recipe import Recipe
-from tcnet_lightning.schema import Schema
 
 BATCH_SIZE = 256
 LINEAR_RATE = 0.02  # without hidden layers, each weight has further to go

@@ -2,9 +2,9 @@
 
 from torch import nn
 
+from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.models.baseline import Baseline
 from tcnet_lightning.nets.deep_mnl import DeepMNLNetwork
-from tcnet_lightning.schema import Schema
 
 
 class DeepMNL(Baseline):

@@ -2,9 +2,9 @@
 
 from torch import nn
 
+from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.models.mixed_mnl import MixedMNL
 from tcnet_lightning.nets.mixtures import DLCLNetwork
-from tcnet_lightning.schema import Schema
 
 
 class DLCL(MixedMNL):

@@ -2,9 +2,9 @@
 
 from torch import nn
 
+from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.models.baseline import Baseline
 from tcnet_lightning.nets.fatenet import FATENetwork
-from tcnet_lightning.schema import Schema
 
 
 class FATENet(Baseline):

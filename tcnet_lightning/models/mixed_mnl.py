@@ -5,12 +5,12 @@ from typing import Any
 
 from torch import nn
 
+from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.logit import solve
 from tcnet_lightning.models.baseline import LINEAR_RATE, Baseline
 from tcnet_lightning.models.mnl import solver_inputs
 from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.nets.mixtures import MixedMNLNetwork
-from tcnet_lightning.schema import Schema
 
 
 class MixedMNL(Baseline):

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor, nn
 
-from tcnet_lightning import console
-from tcnet_lightning.batch import Batch
-from tcnet_lightning.errors import ChoiceError, some
+from tcnet_lightning.core import console
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.errors import ChoiceError, format_list
+from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.logit import Estimates, estimate
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.nets.mnl import MNLNetwork
-from tcnet_lightning.schema import Schema
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,7 +78,7 @@ class MNL(ChoiceModel):
         found, table = self.estimates, self.coefficients()
         title = f"Coefficients, with {found.errors} standard errors"
         if found.references:
-            title += f", against {some(found.references)}"
+            title += f", against {format_list(found.references)}"
         if len(table) > SHOWN_TERMS:
             title += f" (the first {SHOWN_TERMS} of {len(table):,}; `explain` has all)"
         if len(table):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.core.errors import ChoiceError
 
 
 @dataclass(frozen=True)

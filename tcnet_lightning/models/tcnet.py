@@ -7,24 +7,24 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
-from tcnet_lightning import console
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.logit import solve
 from tcnet_lightning.models.base import ChoiceModel
-from tcnet_lightning.models.basket_heads import StopHead
-from tcnet_lightning.models.blending import blend
-from tcnet_lightning.models.boosting import boost
-from tcnet_lightning.models.heads import Head
 from tcnet_lightning.models.mnl import solver_inputs
-from tcnet_lightning.models.muon import Muon
 from tcnet_lightning.models.recipe import Recipe
-from tcnet_lightning.nets.ensemble import TCEnsemble
-from tcnet_lightning.nets.rows import ONE_HOT_LEVELS
-from tcnet_lightning.nets.tcnet import TCNetwork, prefers_bfloat16
-from tcnet_lightning.schema import Schema
+from tcnet_lightning.nets.inputs.rows import ONE_HOT_LEVELS
+from tcnet_lightning.nets.tcnet.ensemble import TCEnsemble
+from tcnet_lightning.nets.tcnet.paper import TCNetwork, prefers_bfloat16
+from tcnet_lightning.optim.blending import blend
+from tcnet_lightning.optim.boosting import boost
+from tcnet_lightning.optim.muon import Muon
+from tcnet_lightning.tasks.basket_heads import StopHead
+from tcnet_lightning.tasks.heads import Head
 
-WORK = 9_000_000  # training rows × members × epochs, about a minute on two cores
-MOST_MEMBERS = 4
+COMPUTE_BUDGET = 9_000_000  # training rows × members × epochs, about a minute on two cores
+MAX_MEMBERS = 4
 SAMPLE_ROWS = 200_000  # the trees and the blend see about so many rows at most
 SAMPLE_CELLS = 200_000_000  # and fewer where rows are wide
 
@@ -75,7 +75,9 @@ class TCNet(ChoiceModel):
         return TCEnsemble(*shape, ids, self.candidate_flag, self.stop, self._members(schema))
 
     def _members(self, schema: Schema) -> int:
-        return _between(1, WORK // (25 * _rows(schema)), MOST_MEMBERS) if self.members is None else self.members
+        return (
+            _between(1, COMPUTE_BUDGET // (25 * _rows(schema)), MAX_MEMBERS) if self.members is None else self.members
+        )
 
     def build_head(self, schema: Schema) -> Head:
         return StopHead(self.samples) if self.stop else super().build_head(schema)
@@ -90,7 +92,9 @@ class TCNet(ChoiceModel):
         redrawn = self.stop or schema.task == "sequential"
         return Recipe(
             batch_size=batch_size,
-            max_epochs=_between(10, WORK * (3 if redrawn else 1) // (_rows(schema) * self._members(schema)), 60),
+            max_epochs=_between(
+                10, COMPUTE_BUDGET * (3 if redrawn else 1) // (_rows(schema) * self._members(schema)), 60
+            ),
             learning_rate=8e-3 if redrawn else 4e-3,
             weight_decay=0.05 if redrawn else min(50 / steps, 1.0),  # which takes five epochs or more to forget a step
             patience=_between(6, 150 // steps, 12),

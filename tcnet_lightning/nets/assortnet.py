@@ -4,10 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tcnet_lightning.batch import Batch
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.schema import NO_PURCHASE, Schema
+from tcnet_lightning.nets.inputs.rows import ONE_HOT_LEVELS, Levels
 from tcnet_lightning.nets.parts import Rows, layers, linear
-from tcnet_lightning.nets.rows import ONE_HOT_LEVELS, Levels
-from tcnet_lightning.schema import NO_PURCHASE, Schema
 
 SITUATIONS_PER_WEIGHT = 20
 

@@ -2,9 +2,9 @@
 
 from torch import Tensor, nn
 
-from tcnet_lightning.batch import Batch
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.nets.parts import Rows, layers
-from tcnet_lightning.schema import Schema
 
 
 class DeepMNLNetwork(nn.Module):

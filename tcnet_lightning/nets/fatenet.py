@@ -3,9 +3,9 @@
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tcnet_lightning.batch import Batch
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.nets.parts import Rows, layers, linear, set_mean
-from tcnet_lightning.schema import Schema
 
 
 class FATENetwork(nn.Module):

@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from tcnet_lightning.batch import Batch
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.schema import Schema
+from tcnet_lightning.nets.inputs.rows import ItemRows
 from tcnet_lightning.nets.mnl import MNLNetwork
 from tcnet_lightning.nets.parts import linear, require_inputs, set_mean
-from tcnet_lightning.nets.rows import ItemRows
-from tcnet_lightning.schema import Schema
 
-MOST_CLASSES = 64  # one-hot ids and levels can make a row hundreds wide
+MAX_CLASSES = 64  # one-hot ids and levels can make a row hundreds wide
 
 
 class MixedMNLNetwork(nn.Module):
@@ -23,7 +23,7 @@ class MixedMNLNetwork(nn.Module):
         super().__init__()
         self.rows = ItemRows(schema, item_ids)
         require_inputs(schema, self.rows)
-        self.classes = min(self.rows.width, MOST_CLASSES)
+        self.classes = min(self.rows.width, MAX_CLASSES)
         self.shared = MNLNetwork(schema, item_constants=item_ids is not False)
         self.slopes = linear(self.rows.item_width, self.classes, bias=False)
         self.class_logits = nn.Parameter(torch.zeros(self.classes))

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from tcnet_lightning.batch import Batch
-from tcnet_lightning.schema import NO_PURCHASE, UNKNOWN, Code, Schema
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.schema import NO_PURCHASE, UNKNOWN, CategoricalFeature, Schema
 
 # The solver's time grows with the square of the number of terms, so each kind is capped.
-MOST_CONSTANTS = 256
-MOST_CONSTANTS_WITHOUT_FEATURES = 1024
-MOST_ITEM_LEVELS = 256
-MOST_CUSTOMER_LEVELS = 128
-MOST_TASTES = 1024
+MAX_CONSTANTS = 256
+MAX_CONSTANTS_WITHOUT_FEATURES = 1024
+MAX_ITEM_LEVELS = 256
+MAX_CUSTOMER_LEVELS = 128
+MAX_TASTES = 1024
 TASTE_SHARE = 0.01  # an item offered in fewer of the situations has no customer terms of its own
 
 
@@ -22,7 +22,7 @@ class Entries(nn.Module):
 
     shares: Tensor  # [size] each entry's part of the training rows
 
-    def __init__(self, code: Code, most: int, without: int | None = None) -> None:
+    def __init__(self, code: CategoricalFeature, most: int, without: int | None = None) -> None:
         super().__init__()
         self.code = code
         self.size = min(len(code), most + 1)
@@ -70,17 +70,17 @@ class MNLNetwork(nn.Module):
     def __init__(self, schema: Schema, item_constants: bool = True) -> None:
         super().__init__()
         self.schema = schema
-        self.item_levels = [Entries(code, MOST_ITEM_LEVELS // len(schema.item_codes)) for code in schema.item_codes]
+        self.item_levels = [Entries(code, MAX_ITEM_LEVELS // len(schema.item_codes)) for code in schema.item_codes]
         self.customer_levels = [
-            Entries(code, MOST_CUSTOMER_LEVELS // len(schema.customer_codes)) for code in schema.customer_codes
+            Entries(code, MAX_CUSTOMER_LEVELS // len(schema.customer_codes)) for code in schema.customer_codes
         ]
         self.levels = nn.ModuleList(self.item_levels + self.customer_levels)  # so that they follow the device
         self.item_width = len(schema.item_numbers) + sum(levels.size for levels in self.item_levels)
         self.customer_width = len(schema.customer_numbers) + sum(levels.size for levels in self.customer_levels)
 
-        constants = item_constants * (MOST_CONSTANTS if schema.has_item_features else MOST_CONSTANTS_WITHOUT_FEATURES)
+        constants = item_constants * (MAX_CONSTANTS if schema.has_item_features else MAX_CONSTANTS_WITHOUT_FEATURES)
         common = sum(count >= TASTE_SHARE * schema.situations for count in schema.items.counts[1:])
-        tastes = min(constants, common, MOST_TASTES // self.customer_width) if self.customer_width else constants
+        tastes = min(constants, common, MAX_TASTES // self.customer_width) if self.customer_width else constants
         outside = NO_PURCHASE if schema.no_purchase else None
         self.constants = Entries(schema.items, max(constants, outside or 0), without=outside)
         self.tastes = Entries(schema.items, max(tastes, outside or 0), without=outside)

@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tcnet_lightning.batch import Batch
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.nets.rows import ItemRows
-from tcnet_lightning.schema import Number, Schema
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.schema import NumericFeature, Schema
+from tcnet_lightning.nets.inputs.rows import ItemRows
 
 
 def linear(inputs: int, outputs: int, bias: bool = True) -> nn.Linear:
@@ -33,7 +33,7 @@ def set_mean(values: Tensor, members: Tensor) -> Tensor:
     return (members.to(values.dtype) / members.sum(1, keepdim=True))[:, None] @ values
 
 
-def spread(number: Number) -> float:
+def spread(number: NumericFeature) -> float:
     """An ordinary difference between two standardised values, whatever the outliers: about the middle half's range."""
     gaps = [high - low for low, high in pairwise(number.knots)]
     return median_low(gaps) * (len(number.knots) // 2) if gaps else 1.0
@@ -44,7 +44,7 @@ def require_inputs(schema: Schema, rows: ItemRows) -> None:
         raise ChoiceError("All items look alike to this model. Give it item_features, or set item_ids to true.")
 
 
-class Tame(nn.Module):
+class SoftClip(nn.Module):
     """Rescales numbers whose standard deviation is mostly their outliers', and grows only as a logarithm far out.
 
     Args:
@@ -54,7 +54,7 @@ class Tame(nn.Module):
 
     unit: Tensor
 
-    def __init__(self, numbers: tuple[Number, ...], reach: float = 5.0, growth: float = 5.0) -> None:
+    def __init__(self, numbers: tuple[NumericFeature, ...], reach: float = 5.0, growth: float = 5.0) -> None:
         super().__init__()
         self.reach, self.growth = reach, growth
         self.register_buffer("unit", torch.tensor([min(spread(number), 1.0) for number in numbers]), persistent=False)
@@ -70,20 +70,20 @@ class Rows(ItemRows):
     def __init__(self, schema: Schema, item_ids: bool | None = None) -> None:
         super().__init__(schema, item_ids)
         require_inputs(schema, self)
-        self.tame_items, self.tame_customers = Tame(schema.item_numbers), Tame(schema.customer_numbers)
+        self.clip_items, self.clip_customers = SoftClip(schema.item_numbers), SoftClip(schema.customer_numbers)
         self.only_ids = not (schema.has_item_features or schema.has_customer_features)
         self.catalogue = len(schema.items)
 
     def items(self, batch: Batch) -> Tensor:
-        return super().items(replace(batch, item_numbers=self.tame_items(batch.item_numbers)))
+        return super().items(replace(batch, item_numbers=self.clip_items(batch.item_numbers)))
 
     def customers(self, batch: Batch) -> Tensor:
-        return super().customers(replace(batch, customer_numbers=self.tame_customers(batch.customer_numbers)))
+        return super().customers(replace(batch, customer_numbers=self.clip_customers(batch.customer_numbers)))
 
     def through(self, function: Callable[[Tensor], Tensor], batch: Batch) -> Tensor:
         """A function of each row alone, [B, L, outputs]. It runs once for each id or each set, where those repeat."""
         if self.ids and self.only_ids and self.catalogue < batch.item.numel():
             return F.embedding(batch.item, function(self.ids(torch.arange(self.catalogue, device=batch.item.device))))
-        if batch.twins:
-            return function(self(batch.select(batch.twins.first))).index_select(0, batch.twins.kind)
+        if batch.duplicates:
+            return function(self(batch.select(batch.duplicates.first))).index_select(0, batch.duplicates.unique_index)
         return function(self(batch))

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from tcnet_lightning.batch import Batch
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.nets.parts import Rows, layers, linear, set_mean
-from tcnet_lightning.schema import Schema
 
 SCORES = 24
 LOSS_AVERSION = 1.5  # falling short of the reference counts this much more than passing it

@@ -6,8 +6,8 @@ from typing import Any, TypeAlias
 import yaml
 from jsonargparse import get_loader
 
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.files import find_config
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.files import find_config
 
 Flat: TypeAlias = dict[str, Any]
 """Such as {"model.class_path": "TCNet", "model.hidden_dim": 64, "trainer.max_epochs": 3}."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 from typing import Any
 
-from tcnet_lightning import console
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.sweeps.paired import paired_interval
 from tcnet_lightning.sweeps.trials import State, Sweep, Trial
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from tcnet_lightning import console
+from tcnet_lightning.core import console
 from tcnet_lightning.sweeps.trials import ATTEMPT, LOG, Sweep, Trial, state_of
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import polars as pl
 import torch
 
-from tcnet_lightning.checkpoint import load
-from tcnet_lightning.environment import default_accelerator
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.files import atomic
-from tcnet_lightning.run_folder import RunFolder
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.files import atomic
+from tcnet_lightning.runtime.checkpoint import load
+from tcnet_lightning.runtime.environment import default_accelerator
+from tcnet_lightning.runtime.run_folder import RunFolder
 
 RESAMPLES = 2000
 CONFIDENCE = 0.95

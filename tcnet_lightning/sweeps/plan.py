@@ -10,12 +10,12 @@ import xxhash
 import yaml
 
 from tcnet_lightning.catalogue import find_class
-from tcnet_lightning.config import OWN_KEYS, RunConfig, as_flags
-from tcnet_lightning.errors import ChoiceError, nearest, some
+from tcnet_lightning.core.errors import ChoiceError, format_list, nearest
 from tcnet_lightning.models.mnl import MNL
-from tcnet_lightning.run_folder import FREE
+from tcnet_lightning.runtime.run_folder import FREE
 from tcnet_lightning.sweeps.layers import Flat, flatten, is_file_name, nest, read_layers, read_yaml
 from tcnet_lightning.sweeps.trials import Sweep, Trial
+from tcnet_lightning.training.config import OWN_KEYS, RunConfig, as_flags
 
 KEYS = ("data", "models", "grid", "seeds", "shared", "baseline", "sweep_dir")
 
@@ -32,7 +32,7 @@ def plan(path: Path, sweep_dir: str | None = None, data_dir: str | None = None, 
     if not seeds or not all(type(seed) is int and 0 <= seed < 2**32 for seed in seeds):
         raise ChoiceError(f"{path}: `seeds` must be a list of whole numbers, such as [0, 1, 2].")
     if (baseline := spec.get("baseline", "MNL")) not in (*models, "MNL"):
-        raise ChoiceError(f"{path}: the baseline {baseline!r} is not among the models: {some(list(models))}.")
+        raise ChoiceError(f"{path}: the baseline {baseline!r} is not among the models: {format_list(list(models))}.")
     folder = Path(sweep_dir or spec.get("sweep_dir") or Path("runs", path.stem)).expanduser()
 
     classes = {name: _class_of(path, name, layers) for name, layers in models.items()}

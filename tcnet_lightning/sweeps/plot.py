@@ -4,7 +4,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from tcnet_lightning.figures import BLUE, GREY, ORANGE, figure, label
+from tcnet_lightning.core.figures import BLUE, GREY, ORANGE, figure, label
 from tcnet_lightning.sweeps.leaderboard import Entry
 from tcnet_lightning.sweeps.paired import CONFIDENCE
 

@@ -8,15 +8,15 @@ from typing import Any, Literal
 
 import polars as pl
 
-from tcnet_lightning import console
-from tcnet_lightning.errors import ChoiceError, nearest
-from tcnet_lightning.files import write_text
+from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError, nearest
+from tcnet_lightning.core.files import write_text
+from tcnet_lightning.runtime.tracking import Tracker, Wandb
 from tcnet_lightning.sweeps.layers import nest
 from tcnet_lightning.sweeps.leaderboard import Entry, leaderboard
 from tcnet_lightning.sweeps.paired import CONFIDENCE
 from tcnet_lightning.sweeps.plot import SCORE_NAMES, draw
 from tcnet_lightning.sweeps.trials import Sweep, problems, tally
-from tcnet_lightning.tracking import Tracker, Wandb
 
 LEGEND = (
     "Lower is better. Settings are picked, and models ranked, on validation rows. Test scores are the mean ± its "

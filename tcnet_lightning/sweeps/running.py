@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from filelock import FileLock
 
-from tcnet_lightning import console
-from tcnet_lightning.checkpoint import load
-from tcnet_lightning.data_modules import sources
-from tcnet_lightning.environment import quiet_libraries
-from tcnet_lightning.errors import ChoiceError, nearest
+from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError, nearest
+from tcnet_lightning.data_modules.io import sources
+from tcnet_lightning.runtime.checkpoint import load
+from tcnet_lightning.runtime.environment import quiet_libraries
 from tcnet_lightning.sweeps.layers import find_file
 from tcnet_lightning.sweeps.local import run_here
 from tcnet_lightning.sweeps.plan import check, plan

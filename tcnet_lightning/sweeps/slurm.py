@@ -13,9 +13,9 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from tcnet_lightning import console
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.files import write_text
+from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.files import write_text
 
 ARRAY_SCRIPT = Path(__file__).parents[1] / "slurm" / "array.sbatch"
 USUAL_ARRAY_SIZE = 1000  # for a dry run on a machine that reaches no cluster

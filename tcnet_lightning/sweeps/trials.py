@@ -9,10 +9,10 @@ from typing import NamedTuple, Self
 
 import yaml
 
-from tcnet_lightning import console
-from tcnet_lightning.errors import ChoiceError, some
-from tcnet_lightning.files import write_text
-from tcnet_lightning.run_folder import RunFolder
+from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError, format_list
+from tcnet_lightning.core.files import write_text
+from tcnet_lightning.runtime.run_folder import RunFolder
 from tcnet_lightning.sweeps import slurm
 from tcnet_lightning.sweeps.layers import Flat, nest
 
@@ -129,6 +129,6 @@ def problems(states: dict[str, State], words: tuple[str, ...]) -> list[str]:
         if state.word in words:
             groups.setdefault(state, []).append(name)
     return [
-        f"{word.capitalize()}: {some(names, most=2)}{f' (see {LOG} there): {reason}' * bool(reason)}"
+        f"{word.capitalize()}: {format_list(names, most=2)}{f' (see {LOG} there): {reason}' * bool(reason)}"
         for (word, reason), names in groups.items()
     ]

@@ -57,7 +57,7 @@ def test_e_times_every_model_and_says_that_its_data_is_simulated(tcnet):
 
 
 def test_e_uses_expedia_where_it_is_there(tmp_path, tcnet, monkeypatch):
-    monkeypatch.setattr("tcnet_lightning.analyses.timing.MODELS", {"DeepMNL": {}})
+    monkeypatch.setattr("tcnet_lightning.appendix.timing.MODELS", {"DeepMNL": {}})
     public_files.write("expedia", tmp_path)
     outcome = tcnet("paper", "--analysis", "E", "--situations", 100, "--epochs", 1, "--data_dir", tmp_path)
     assert "100 Expedia(book) searches" in outcome.out

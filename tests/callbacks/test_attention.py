@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 import tcnet_lightning as tc
-from tcnet_lightning.attention_maps import TITLES, AttentionMap, draw_attention
+from tcnet_lightning.callbacks.attention_maps import TITLES, AttentionMap, draw_attention
 from tests.callbacks.recording import RECORDER, Recorder
 from tests.shopping import baskets, fit, paper_net
 

@@ -13,7 +13,7 @@ from tests.shopping import baskets, fit, lowest_f1_loss, paper_net, scores_at, w
 
 FRAME = baskets(100)
 TWO_RANKS = """
-from tcnet_lightning.data_modules.batching import SCORING_TOKENS
+from tcnet_lightning.data_modules.storage.batching import SCORING_TOKENS
 from tests.shopping import fit, paper_net
 
 SCORING_TOKENS["cpu"] = 48  # 19 of the 20 validation baskets fill a batch, and the next leaves one rank a filler

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from tcnet_lightning.data_modules.cells import Labels
-from tcnet_lightning.data_modules.checks import check
+from tcnet_lightning.data_modules.parsing.cells import Labels
+from tcnet_lightning.data_modules.validation.checks import check
 
 
 def _plain(values):

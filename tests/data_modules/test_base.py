@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import tcnet_lightning as tc
-from tcnet_lightning.data_modules.splits import TEST, TRAIN, VAL
-from tcnet_lightning.nets.rows import ItemRows
+from tcnet_lightning.data_modules.validation.splits import TEST, TRAIN, VAL
+from tcnet_lightning.nets.inputs.rows import ItemRows
 from tests.tables import TRIP_COLUMNS, trips
 
 trip = pl.col("trip")
@@ -55,7 +55,7 @@ def test_copies_stay_with_their_purchase():
     assert data.schema.copied_no_purchases and data.schema.no_purchase
     assert store.chosen[store.offsets[1:] - 1].tolist() == [0, 1, 1, 1, 1] * 50
     assert (store.total(store.chosen) == 1).all()
-    for values in (store.split, store.group, store.kind):
+    for values in (store.split, store.group, store.unique_index):
         assert not np.ptp(values.reshape(50, 5), axis=1).any()
     with pytest.raises(tc.ChoiceError, match="purchases only"):
         prepared(trips(50).with_columns(pl.col("chosen") * (trip != 3)), no_purchase_copies=4)

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tcnet_lightning as tc
-from tcnet_lightning.data_modules.batching import Batches, Slicer
-from tcnet_lightning.data_modules.store import Store
-from tcnet_lightning.data_modules.table import offsets_of
+from tcnet_lightning.data_modules.storage.batching import Batches, Slicer
+from tcnet_lightning.data_modules.storage.store import Store
+from tcnet_lightning.data_modules.validation.table import offsets_of
 
 
 def store_of(sizes, basket=1):
@@ -75,7 +75,7 @@ def test_the_hidden_item_is_drawn_anew_for_training_only():
         assert batch.candidates[:, 3:].all()
         return batch.chosen.int().argmax(1)[batch.index.argsort()]
 
-    training, scoring = (batches_of([5] * 900, 3, hide_one=True, batch_size=size) for size in (900, None))
+    training, scoring = (batches_of([5] * 900, 3, leave_one_out=True, batch_size=size) for size in (900, None))
     assert labels(scoring, 0).equal(labels(scoring, 1)) and not labels(training, 0).equal(labels(training, 1))
     assert labels(training, 0).bincount().min() > 250
 
@@ -89,6 +89,6 @@ def test_twins_are_exactly_the_identical_situations():
     )
     data.prepare()
     [batch] = data.batches("train")
-    assert len(batch.twins.first) == 8
-    copies = batch.select(batch.twins.first[batch.twins.kind])
+    assert len(batch.duplicates.first) == 8
+    copies = batch.select(batch.duplicates.first[batch.duplicates.unique_index])
     assert copies.item_numbers.equal(batch.item_numbers) and copies.customer_numbers.equal(batch.customer_numbers)

@@ -9,7 +9,7 @@ import pytest
 import xlsxwriter
 
 from tcnet_lightning import ChoiceError, LongTable
-from tcnet_lightning.data_modules.sources import deliver
+from tcnet_lightning.data_modules.io.sources import deliver
 from tests.data_modules.reading import as_rows, input_table
 from tests.tables import TRIP_COLUMNS, trips
 

@@ -42,7 +42,7 @@ def test_a_customer_feature_gives_one_column(mnl):
 
 
 def test_a_large_catalogue_is_cut_to_its_largest_shares(mnl, tcnet, monkeypatch):
-    monkeypatch.setattr(elasticities, "MOST_ITEMS", 20)
+    monkeypatch.setattr(elasticities, "MAX_ITEMS", 20)
     frame = searches(100)
     frame.write_csv("t.csv")
     flags = "--input t.csv --feature price --output o.csv --plot p.png"

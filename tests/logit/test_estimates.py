@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 
+from tcnet_lightning.core.schema import NO_PURCHASE, UNKNOWN
 from tcnet_lightning.logit import estimate, estimates, solve, solver
 from tcnet_lightning.logit.likelihood import Likelihood
 from tcnet_lightning.nets import mnl
 from tcnet_lightning.nets.mnl import MNLNetwork
-from tcnet_lightning.schema import NO_PURCHASE, UNKNOWN
 from tests.batches import make_batch, make_schema
 
 
@@ -133,7 +133,7 @@ def test_sandwich_errors_at_any_scale_of_weights(clustered, unit, monkeypatch):
 
 
 def test_derivatives_match_autograd_where_caps_make_items_share(monkeypatch):
-    for cap, value in {"MOST_CONSTANTS": 9, "MOST_TASTES": 250, "MOST_ITEM_LEVELS": 5}.items():
+    for cap, value in {"MAX_CONSTANTS": 9, "MAX_TASTES": 250, "MAX_ITEM_LEVELS": 5}.items():
         monkeypatch.setattr(mnl, cap, value)
     schema, batch = simulate(40, no_purchase=True, items=12, levels=(30,))
     batch.weight = torch.linspace(0.5, 2, 40)

@@ -6,11 +6,11 @@ import pytest
 import torch
 from torch import nn
 
-from tcnet_lightning.batch import Twins
+from tcnet_lightning.core.batch import DuplicateGroups
 from tcnet_lightning.models.base import ChoiceModel
-from tcnet_lightning.models.basket_heads import StopHead
-from tcnet_lightning.models.steps import Steps
-from tcnet_lightning.nets.tcnet import TCNetwork
+from tcnet_lightning.nets.tcnet.paper import TCNetwork
+from tcnet_lightning.tasks.basket_heads import StopHead
+from tcnet_lightning.tasks.steps import Steps
 from tests.batches import make_batch, make_schema
 
 SCHEMA = make_schema("multi")
@@ -120,7 +120,7 @@ def test_twins_change_nothing(stop):
     model, kind = Model(stop), torch.tensor([0, 1, 0, 2, 1, 0])
     batch = replace(basket_batch().select(kind), index=torch.arange(6))
     batch.chosen = batch.offered & basket_batch(seed=2).chosen
-    shared = replace(batch, twins=Twins(torch.tensor([0, 1, 3]), kind))
+    shared = replace(batch, duplicates=DuplicateGroups(torch.tensor([0, 1, 3]), kind))
     torch.testing.assert_close(model.probabilities(shared), model.probabilities(batch))
     losses = [(torch.manual_seed(0), model.head.loss(model, one))[1] for one in (shared, batch)]
     torch.testing.assert_close(*losses)

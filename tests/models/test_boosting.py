@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tcnet_lightning.models.blending import blend
-from tcnet_lightning.models.boosting import boost
-from tcnet_lightning.nets.ensemble import TCEnsemble
-from tcnet_lightning.nets.trees import column_chances
+from tcnet_lightning.nets.tcnet.ensemble import TCEnsemble
+from tcnet_lightning.nets.tcnet.trees import column_chances
+from tcnet_lightning.optim.blending import blend
+from tcnet_lightning.optim.boosting import boost
 from tests.batches import make_batch, make_schema, plant_trees
 
 SCHEMA = make_schema()
@@ -65,6 +65,6 @@ def test_blending_recovers_the_shares_that_made_the_choices(net, shares):
 
 
 def test_trees_that_learn_nothing_get_no_say(net, monkeypatch):
-    monkeypatch.setattr("tcnet_lightning.models.boosting.MOST_TREES", 2)
+    monkeypatch.setattr("tcnet_lightning.optim.boosting.MAX_TREES", 2)
     boost(net, [drawn(lambda batch: 9 * batch.item_numbers[..., 0], 0)], [drawn(lambda b: -b.item_numbers[..., 0], 1)])
     assert len(net.trees) == 0 and net.shares.tolist() == [1, 0.5, 0]

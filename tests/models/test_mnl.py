@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import tcnet_lightning as tc
-from tcnet_lightning.run_folder import RunFolder
+from tcnet_lightning.runtime.run_folder import RunFolder
 from tests.tables import TRIP_COLUMNS, trips, write_config
 
 IN_SAMPLE = {"split_fractions": [1, 0, 0]}

@@ -1,7 +1,7 @@
 import torch
 from torch.testing import assert_close
 
-from tcnet_lightning.models import muon
+from tcnet_lightning.optim import muon
 
 
 def test_steps_match_torchs_muon_and_adam(monkeypatch):

@@ -6,7 +6,7 @@ import polars as pl
 import torch
 
 import tcnet_lightning as tc
-from tcnet_lightning.nets.tcnet import TCNetwork
+from tcnet_lightning.nets.tcnet.paper import TCNetwork
 from tests.batches import make_schema
 from tests.tables import TRIP_COLUMNS, trips
 

@@ -6,15 +6,15 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from tcnet_lightning.batch import Twins
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.core.batch import DuplicateGroups
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.schema import NO_PURCHASE, NumericFeature
 from tcnet_lightning.nets.assortnet import AssortNetwork
 from tcnet_lightning.nets.deep_mnl import DeepMNLNetwork
 from tcnet_lightning.nets.fatenet import FATENetwork
 from tcnet_lightning.nets.mixtures import DLCLNetwork, MixedMNLNetwork
-from tcnet_lightning.nets.parts import Tame
+from tcnet_lightning.nets.parts import SoftClip
 from tcnet_lightning.nets.sdanet import SDANetwork
-from tcnet_lightning.schema import NO_PURCHASE, Number
 from tests.batches import make_batch, make_schema
 
 BARE = {"item_numbers": 0, "customer_numbers": 0, "levels": ()}
@@ -147,8 +147,11 @@ def test_assortnet_by_slot_keeps_a_place_for_no_purchase_and_takes_sets_larger_t
 
 
 def test_taming_keeps_ordinary_numbers_and_undoes_an_outliers_scale():
-    ordinary, wild = Number("a", 0, 1, (-3, -0.7, 0, 0.7, 3)), Number("b", 0, 1, (-0.002, -0.001, 0, 0.001, 80))
-    tamed = Tame((ordinary, wild))(torch.tensor([[-3.0, -0.002], [2.0, 0.001], [5 * torch.e, 80]]))
+    ordinary, wild = (
+        NumericFeature("a", 0, 1, (-3, -0.7, 0, 0.7, 3)),
+        NumericFeature("b", 0, 1, (-0.002, -0.001, 0, 0.001, 80)),
+    )
+    tamed = SoftClip((ordinary, wild))(torch.tensor([[-3.0, -0.002], [2.0, 0.001], [5 * torch.e, 80]]))
     torch.testing.assert_close(tamed[:2], torch.tensor([[-3, -1], [2, 0.5]]))
     assert tamed[2, 0] == pytest.approx(10) and tamed[2, 1] < 60
 
@@ -158,4 +161,4 @@ def test_twins_share_work_and_keep_their_own_candidates(family):
     schema, kind = SCHEMAS["features"], torch.arange(20) % 3
     net, batch = family(schema), make_batch(schema, 3).select(kind)
     batch.candidates = batch.offered & (torch.rand(20, 6) < 0.6) | batch.chosen
-    torch.testing.assert_close(net(replace(batch, twins=Twins(torch.arange(3), kind))), net(batch))
+    torch.testing.assert_close(net(replace(batch, duplicates=DuplicateGroups(torch.arange(3), kind))), net(batch))

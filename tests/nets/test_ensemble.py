@@ -5,12 +5,18 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tcnet_lightning.batch import Twins
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.nets.encodings import MOST_RAMPS, Encodings, Features, Ramps, TrustedLevels
-from tcnet_lightning.nets.ensemble import TCEnsemble
-from tcnet_lightning.nets.trees import column_chances
-from tcnet_lightning.schema import NO_PURCHASE, Code
+from tcnet_lightning.core.batch import DuplicateGroups
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.schema import NO_PURCHASE, CategoricalFeature
+from tcnet_lightning.nets.inputs.encodings import (
+    MAX_RAMPS,
+    Encodings,
+    Features,
+    PiecewiseLinearEncoding,
+    ShrunkEmbedding,
+)
+from tcnet_lightning.nets.tcnet.ensemble import TCEnsemble
+from tcnet_lightning.nets.tcnet.trees import column_chances
 from tests.batches import make_batch, make_schema, plant_trees
 
 SLOTS = ("item", "item_numbers", "item_codes", "offered", "candidates", "chosen")
@@ -37,7 +43,7 @@ def in_slots(batch, slots):
 
 def test_ramps_span_the_piecewise_linear_functions():
     knots, heights = torch.tensor([-2.0, -0.5, 0.0, 3.0]), torch.tensor([1.0, -1.0, 4.0, 2.0])
-    ramps, values = Ramps({1: knots}), torch.linspace(-4, 5, 50)
+    ramps, values = PiecewiseLinearEncoding({1: knots}), torch.linspace(-4, 5, 50)
     columns = ramps(torch.stack([torch.randn(50), values], 1)) / ramps.height + ramps.mean
     assert_close(heights[0] + columns @ heights.diff(), torch.tensor(np.interp(values, knots, heights)).float())
 
@@ -45,11 +51,13 @@ def test_ramps_span_the_piecewise_linear_functions():
 def test_many_numbers_get_fewer_ramps_each():
     number = replace(make_schema().item_numbers[0], knots=tuple(torch.linspace(-3, 3, 65).tolist()))
     assert len(Features([number], [], 0, relative=False).ramps.source) == 64
-    assert len(Features([number] * 20, [], 0, relative=True).ramps.source) <= MOST_RAMPS
+    assert len(Features([number] * 20, [], 0, relative=True).ramps.source) <= MAX_RAMPS
 
 
 def test_a_rare_level_counts_for_less_and_an_unseen_one_for_nothing():
-    sizes = TrustedLevels(Code("kind", ("?", "a", "b", "c"), (0, 500, 500, 2)))(torch.arange(4)).norm(dim=1)
+    sizes = ShrunkEmbedding(CategoricalFeature("kind", ("?", "a", "b", "c"), (0, 500, 500, 2)))(torch.arange(4)).norm(
+        dim=1
+    )
     assert sizes[0] == 0 < sizes[3] < sizes[1] / 4
 
 
@@ -96,8 +104,11 @@ def test_shared_work_gives_the_same_utilities(members, kinds, flag):
     net, kind = make_net(schema, members, candidate_flag=flag), torch.arange(40) % kinds
     batch = make_batch(schema, 4, 8, seed=2).select(kind)
     batch.candidates = batch.offered & (torch.rand(40, 8) < 0.7) | batch.chosen
-    twins, expected = replace(batch, twins=Twins(torch.arange(kinds), kind)), net(batch)[:, batch.candidates]
-    for utilities in (net(twins), net.decode(twins, net.encode(batch))):
+    duplicates, expected = (
+        replace(batch, duplicates=DuplicateGroups(torch.arange(kinds), kind)),
+        net(batch)[:, batch.candidates],
+    )
+    for utilities in (net(duplicates), net.decode(duplicates, net.encode(batch))):
         assert_close(utilities[:, batch.candidates], expected, atol=1e-4, rtol=1e-4)
 
 

@@ -1,8 +1,8 @@
 import torch
 from torch.testing import assert_close
 
-from tcnet_lightning.nets.rows import EMBEDDING_WIDTH, ONE_HOT_LEVELS, ItemRows, Levels
-from tcnet_lightning.schema import NO_PURCHASE, UNKNOWN, Code
+from tcnet_lightning.core.schema import NO_PURCHASE, UNKNOWN, CategoricalFeature
+from tcnet_lightning.nets.inputs.rows import EMBEDDING_WIDTH, ONE_HOT_LEVELS, ItemRows, Levels
 from tests.batches import code, make_batch, make_schema
 
 
@@ -16,12 +16,12 @@ def test_a_row_is_the_item_then_its_id_then_the_customer():
 
 
 def test_an_unseen_level_is_the_average_of_the_trained_ones():
-    levels = Levels(Code("colour", ("(unknown)", "red", "blue"), (0, 30, 10)))
+    levels = Levels(CategoricalFeature("colour", ("(unknown)", "red", "blue"), (0, 30, 10)))
     assert levels(torch.tensor([UNKNOWN, 2])).tolist() == [[0.75, 0.25], [0, 1]]
 
 
 def test_rare_levels_in_training_get_a_column_of_their_own():
-    levels = Levels(Code("colour", ("(unknown)", "red", "blue"), (20, 40, 20)))
+    levels = Levels(CategoricalFeature("colour", ("(unknown)", "red", "blue"), (20, 40, 20)))
     assert levels(torch.tensor([UNKNOWN, 1])).tolist() == [[1, 0.5, 0.25], [0, 1, 0]]
 
 

@@ -8,10 +8,10 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from tcnet_lightning.batch import Twins
-from tcnet_lightning.errors import ChoiceError
-from tcnet_lightning.nets import kernels
-from tcnet_lightning.nets.tcnet import TCNetwork
+from tcnet_lightning.core.batch import DuplicateGroups
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.nets.tcnet import kernels
+from tcnet_lightning.nets.tcnet.paper import TCNetwork
 from tests.batches import make_batch, make_schema
 
 WIDTH, HEADS = 32, 4
@@ -36,9 +36,13 @@ def featured(columns=4, task="sequential"):
 
 def with_twins(batch, kinds):
     kind = torch.arange(len(batch)) % kinds
-    twins = batch.select((batch.offered.sum(1) - 8).abs().argsort(stable=True)[kind])  # large sets, with padding
-    taken = torch.rand(twins.offered.shape, generator=torch.Generator().manual_seed(0)) < 0.3
-    return replace(twins, candidates=twins.offered & ~taken | twins.chosen, twins=Twins(torch.arange(kinds), kind))
+    duplicates = batch.select((batch.offered.sum(1) - 8).abs().argsort(stable=True)[kind])  # large sets, with padding
+    taken = torch.rand(duplicates.offered.shape, generator=torch.Generator().manual_seed(0)) < 0.3
+    return replace(
+        duplicates,
+        candidates=duplicates.offered & ~taken | duplicates.chosen,
+        duplicates=DuplicateGroups(torch.arange(kinds), kind),
+    )
 
 
 def named(**modules):
@@ -130,7 +134,7 @@ def test_gradients_reach_learned_rows():
 
 
 @pytest.mark.parametrize("kinds", [0, 1])
-@pytest.mark.parametrize("limit", ["MOST_SCORES", "SCORES_AT_ONCE"])
+@pytest.mark.parametrize("limit", ["MAX_SCORES", "SCORES_AT_ONCE"])
 def test_sets_too_long_to_hold_their_scores_match_the_reference(monkeypatch, kinds, limit):
     monkeypatch.setattr(kernels, limit, 700)
     batch = make_batch(featured(), LARGE, 10, seed=1)
@@ -177,7 +181,7 @@ def test_one_encoding_serves_many_candidate_sets(kinds):
     net, batch = make_net(featured(), stop=True), make_batch(featured(), LARGE, 10, seed=1)
     many = with_twins(batch, kinds)
     many.candidates[0] = False  # only stop is left
-    encoded = net.encode(many.select(many.twins.first))[many.twins.kind]
+    encoded = net.encode(many.select(many.duplicates.first))[many.duplicates.unique_index]
     assert_close(net.decode(many, encoded), reference(net, many))
 
 

@@ -3,13 +3,13 @@ import math
 import torch
 from torch.testing import assert_close
 
-from tcnet_lightning.nets.encodings import Encodings
-from tcnet_lightning.nets.trees import DEPTH, Trees, column_chances, columns
+from tcnet_lightning.nets.inputs.encodings import Encodings
+from tcnet_lightning.nets.tcnet.trees import DEPTH, Trees, column_chances, columns
 from tests.batches import make_batch, make_schema, plant_trees
 
 
 def test_a_row_gets_each_leaf_by_its_chance_of_reaching_it(monkeypatch):
-    monkeypatch.setattr("tcnet_lightning.nets.trees.CELLS", {"cpu": 12})
+    monkeypatch.setattr("tcnet_lightning.nets.tcnet.trees.CELLS", {"cpu": 12})
     trees, rows = plant_trees(Trees(), 5, count=7), torch.randn(2, 3, 5)
 
     def by_hand(row):

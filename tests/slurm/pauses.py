@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lightning.pytorch import Callback
 
-from tcnet_lightning import signals
+from tcnet_lightning.runtime import signals
 
 START = int(os.environ.get("SLURM_RESTART_COUNT", 0))
 PAUSE = [*os.environ.get("PAUSES", "").split(), None, None, None][START]

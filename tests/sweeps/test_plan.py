@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 import tcnet_lightning as tc
-from tcnet_lightning.files import write_text
+from tcnet_lightning.core.files import write_text
 from tcnet_lightning.sweeps.layers import find_file, nest
 from tcnet_lightning.sweeps.plan import plan
 from tests.tables import trips, write_config

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
-from tcnet_lightning.cluster import SrunTasks, slurm_plugins
-from tcnet_lightning.errors import ChoiceError
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.runtime.cluster import SrunTasks, slurm_plugins
 
 SIGNAL_AT_FIRST_SLOW_IMPORT = """
 import os, signal, sys
-from tcnet_lightning import cli, signals
+from tcnet_lightning import cli
+from tcnet_lightning.runtime import signals
 
 def hook(event, args):
     if event == "import" and args[0] in ("numpy", "polars", "torch", "lightning"):

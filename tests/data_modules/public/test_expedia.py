@@ -8,7 +8,7 @@ import pytest
 
 import tcnet_lightning as tc
 from benchmarks import expedia_file
-from tcnet_lightning.data_modules.checks import check
+from tcnet_lightning.data_modules.validation.checks import check
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import tcnet_lightning as tc
-from tcnet_lightning.data_modules.checks import check
+from tcnet_lightning.data_modules.validation.checks import check
 from tests import public_files
 
 NAMES = ["Bakery", "Car", "ExpediaBook", "Hotel", "ModeCanada", "SFShop", "SFWork", "Sushi", "Swissmetro"]

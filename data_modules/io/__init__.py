@@ -1,0 +1,1 @@
+"""From files, data frames and the Hub to polars frames, and results back out."""

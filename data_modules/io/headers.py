@@ -1,0 +1,100 @@
+"""How a file is saved, and where in it the configured columns are."""
+
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+import polars as pl
+
+from tcnet_lightning.core.errors import ChoiceError, nearest
+
+TOP_ROWS = 200
+"""How far down a header may be."""
+
+
+class AbsentColumns(ChoiceError):
+    columns: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The settings that settle what a file leaves open. `UserTable` describes them."""
+
+    columns: Sequence[str] | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: Literal[".", ","] | None = None
+    sheet: str | None = None
+
+
+@dataclass(frozen=True)
+class RawTable:
+    """An open table of any kind."""
+
+    header: Sequence[str]
+    read: Callable[[Sequence[int]], pl.LazyFrame]  # the columns at these positions, each named by its position
+    delimiter: str | None = None
+
+    @classmethod
+    def of(cls, frame: pl.LazyFrame, header: Sequence[str] | None = None) -> "RawTable":
+        names = frame.collect_schema().names()
+        frame = frame.with_columns(pl.selectors.duration().dt.total_seconds(fractional=True))
+        return cls(header or names, lambda places: frame.select(pl.nth(at).alias(str(at)) for at in places))
+
+
+@lru_cache(maxsize=4096)
+def plain(name: str) -> str:
+    """A column's name, whatever its case, spaces and underscores."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
+
+
+def held(row: Sequence[str], wanted: Sequence[str]) -> int:
+    return len(set(map(plain, row)) & set(map(plain, wanted)))
+
+
+def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], form: ReadOptions) -> tuple[Sequence[str], int]:
+    """The first row that holds the wanted columns, or else the most of them, and how many rows precede the data."""
+    counts = [held(row, wanted) for row in rows]
+    if form.columns and max(counts, default=0) < max(held(form.columns, wanted), 1):
+        return form.columns, 0
+    if not any(counts):  # then it is the first row as wide as the table, bar an unnamed index column
+        filled = [sum(map(bool, row)) for row in rows]
+        counts = [count >= max(filled) - (max(filled) > 3) for count in filled]
+    at = counts.index(max(counts))
+    return rows[at], at + 1
+
+
+def locate(name: str, grid: RawTable, required: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
+    """Where each column is. An exact spelling wins over one that differs in case or spaces."""
+    header, places, faults = list(grid.header), {}, []
+    loose = list(map(plain, header))
+    for column in dict.fromkeys([*required, *optional]):
+        key = plain(column)
+        found = [at for at, cell in enumerate(loose) if cell == key]
+        found = [at for at in found if header[at].strip() == column] or found
+        if len(found) > 1:
+            numbers = " and ".join(str(at + 1) for at in found)
+            faults.append(f"{name} has the column {column!r} more than once, as columns {numbers}. Rename one.")
+        elif found:
+            places[column] = found[0]
+        elif column in required:
+            faults.append(f"{name} has no column {column!r}. Nearest: {nearest(column, filter(None, header))}.")
+    if faults and not places and grid.delimiter:
+        faults.append("If it has no header, name its `columns`. If its cells run together, set `delimiter`.")
+    if faults:
+        error = AbsentColumns("\n".join(faults))
+        error.columns = [column for column in required if column not in places]
+        raise error
+    return places
+
+
+def without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
+    def empty(cells: pl.Expr) -> pl.Expr:
+        return cells.cast(pl.String).str.strip_chars().fill_null("") == ""
+
+    # The first column nearly always settles it, which spares a look at every cell of a large file.
+    if not frame.select(empty(pl.first()).any()).item():
+        return frame
+    return frame.filter(~pl.all_horizontal(empty(pl.all())))

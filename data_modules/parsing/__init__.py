@@ -1,0 +1,1 @@
+"""What cells mean: numbers, flags, ids, dates and formulas."""

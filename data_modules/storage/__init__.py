@@ -1,0 +1,1 @@
+"""Encoded situations, their cache and their batches."""

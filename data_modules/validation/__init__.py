@@ -1,0 +1,1 @@
+"""From long rows to a checked and split table."""

@@ -1,0 +1,82 @@
+"""The long form that every layout is brought to before it is checked."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import numpy as np
+import polars as pl
+
+from tcnet_lightning.core.errors import ChoiceError, format_list
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Which column plays which part."""
+
+    situation: str
+    item: str
+    chosen: str | None = None
+    item_features: Sequence[str] = ()
+    customer_features: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    available: str | None = None
+    taken: str | None = None
+    weight: str | None = None
+    group: str | None = None
+    split_column: str | None = None
+    time_column: str | None = None
+    date_format: str | None = None
+    extra: Sequence[str] = ()  # numbers that a model does not see, such as revenue; they join `Table.item_features`
+
+    @property
+    def features(self) -> list[str]:
+        return [*self.item_features, *self.customer_features]
+
+    @property
+    def of_situations(self) -> list[str]:
+        """The columns with one value for each situation, besides its id."""
+        optional = self.weight, self.group, self.split_column, self.time_column
+        return list(dict.fromkeys([*self.customer_features, *filter(None, optional)]))
+
+    @property
+    def numbers(self) -> list[str]:
+        """The columns that are read as numbers, unless they are features that hold text."""
+        features = [name for name in self.features if name not in self.categorical]
+        return [*features, *self.extra, *filter(None, [self.chosen, self.available, self.taken, self.weight])]
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([self.situation, self.item, *self.features, *self.numbers, *self.of_situations]))
+
+    def for_prediction(self, taken: str | None = None, extra: Sequence[str] = (), weight: str | None = None) -> Self:
+        """Without the columns that only training needs."""
+        unlabelled = replace(self, chosen=None, weight=weight, group=None, split_column=None, time_column=None)
+        return replace(unlabelled, taken=taken or self.taken, extra=list(dict.fromkeys(extra)))
+
+
+@dataclass(frozen=True)
+class Rows:
+    """One row for each item of each situation, in any order. Cells may still be text."""
+
+    name: str  # of the file, for messages
+    frame: pl.LazyFrame
+    roles: Roles
+    notes: Sequence[str] = ()
+    problems: Mapping[str, str] = field(default_factory=dict)  # that the layout found, by the column at fault
+
+
+def problem(column: str, fault: str, ids: Sequence[object] | pl.Series, advice: str = "") -> str:
+    """The sentence that names a column, its fault, and the situations that have it."""
+    count = f"{len(ids):,} situation{'s' * (len(ids) > 1)}"
+    return f"Column {column!r} {fault} in {count}: {format_list(list(ids[:5]), len(ids))}. {advice}".strip()
+
+
+def refuse_empty_ids(name: str, column: str, empty: np.ndarray) -> None:
+    if len(rows := np.flatnonzero(empty) + 1):
+        raise ChoiceError(f"{name}: {column!r} is empty in data rows {format_list(rows[:5].tolist(), len(rows))}.")
+
+
+def holding(cells: pl.Series) -> str:
+    found = [repr(cell[:40]) for cell in cells.cast(pl.String).fill_null("").unique(maintain_order=True)[:4]]
+    return f"holds {', '.join(found[:3])}{' and others' * (len(found) > 3)}"

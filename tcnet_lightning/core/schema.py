@@ -1,0 +1,89 @@
+"""What the training rows say about each input. It sizes every net and travels in the checkpoint."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+Task = Literal["single", "sequential", "multi"]
+
+UNKNOWN = 0
+"""The code of every id or level that is rare in the training rows, or absent from them."""
+
+NO_PURCHASE = 1
+"""The item code of the no-purchase option, where the schema has one."""
+
+NO_PURCHASE_NAME = "no_purchase"
+
+
+@dataclass(frozen=True)
+class NumericFeature:
+    """A numeric input, given to nets as (value − centre) / scale, and as 0 where the cell is empty."""
+
+    name: str
+    centre: float  # the median, so that outliers cost the other values no precision
+    scale: float  # the standard deviation, or 1 for a constant
+    knots: tuple[float, ...]  # distinct quantiles from the minimum to the maximum, standardised; at most 65
+    marks_missing: bool = False  # this input is 1 where column `name` is empty, and 0 elsewhere
+    direction: int = 0  # −1 if an item's probability must not rise with its own value, +1 if it must not fall
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} (missing)" if self.marks_missing else self.name
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """The smallest and largest training value, in the user's units."""
+        return self.centre + self.scale * self.knots[0], self.centre + self.scale * self.knots[-1]
+
+
+@dataclass(frozen=True)
+class CategoricalFeature:
+    """A categorical input. Entry 0 is `UNKNOWN`; the others follow from the most frequent to the rarest."""
+
+    name: str
+    levels: tuple[str, ...]
+    counts: tuple[int, ...]  # training rows (for a customer feature, situations) with each code
+
+    def __len__(self) -> int:
+        return len(self.levels)
+
+
+@dataclass(frozen=True)
+class Schema:
+    task: Task
+    items: CategoricalFeature
+    item_numbers: tuple[NumericFeature, ...] = ()
+    item_codes: tuple[CategoricalFeature, ...] = ()
+    customer_numbers: tuple[NumericFeature, ...] = ()
+    customer_codes: tuple[CategoricalFeature, ...] = ()
+    no_purchase: bool = False  # every set holds the option, with item numbers of 0 and `UNKNOWN` item codes
+    copied_no_purchases: bool = False  # no-purchases were made up from purchases, so their share is an assumption
+    largest_set: int = 1  # in the training rows, with the no-purchase option
+    smallest_set: int = 1
+    situations: int = 0  # in the training rows
+    panel: bool = False  # the data names each situation's customer, so earlier choices can inform later ones
+    monotone_conflicts: tuple[str, ...] = ()  # why a model cannot guarantee the directions, as messages for the user
+
+    @property
+    def has_item_features(self) -> bool:
+        return bool(self.item_numbers or self.item_codes)
+
+    @property
+    def has_customer_features(self) -> bool:
+        return bool(self.customer_numbers or self.customer_codes)
+
+    @classmethod
+    def from_dict(cls, saved: dict[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
+
+        def restore(kind: type, fields: dict[str, Any]) -> Any:
+            return kind(**{key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()})
+
+        kinds = {
+            "item_numbers": NumericFeature,
+            "customer_numbers": NumericFeature,
+            "item_codes": CategoricalFeature,
+            "customer_codes": CategoricalFeature,
+        }
+        restored = saved | {"items": restore(CategoricalFeature, saved["items"])}
+        restored.update({key: tuple(restore(kind, fields) for fields in saved[key]) for key, kind in kinds.items()})
+        return cls(**restored)

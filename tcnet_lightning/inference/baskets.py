@@ -1,0 +1,115 @@
+"""Sampled and completed baskets, from a trained model and a table."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.data_modules.io.sources import Source, deliver
+from tcnet_lightning.data_modules.storage.batching import Batches, Slicer
+from tcnet_lightning.data_modules.storage.encoding import encode
+from tcnet_lightning.inference.prediction import read_input
+from tcnet_lightning.models.base import ChoiceModel
+from tcnet_lightning.runtime.checkpoint import Trained, load
+from tcnet_lightning.runtime.environment import default_accelerator
+from tcnet_lightning.tasks.metrics import purchasable
+from tcnet_lightning.tasks.steps import Steps
+
+SLOTS_AT_ONCE = 2**21
+ADDED = ("draw", "step", "probability")
+
+
+def sample_baskets(
+    ckpt_path: Any, input: Source, draws: int = 1, items: int | None = None, taken: str | None = None, seed: int = 0
+) -> Any:
+    """Draw baskets from a model. The data frame has a row for each item drawn, so an empty basket has none.
+
+    Its columns are the situation, the item, `draw` and `step` (both from 1), and the `probability` of that step's pick.
+
+    Args:
+        ckpt_path: A checkpoint or a run folder.
+        input: A table laid out as for `predict`.
+        draws: Baskets for each situation.
+        items: The most items to draw. By default a `multi` model decides, and any other draws one.
+        taken: The column that marks the items already in the basket.
+        seed: Seeds the draws.
+    """
+    generator = torch.Generator().manual_seed(seed)
+    return deliver(_baskets(load(ckpt_path), input, taken, items, draws, generator), input)
+
+
+def complete_baskets(ckpt_path: Any, input: Source, items: int | None = None, taken: str | None = None) -> Any:
+    """Add the likeliest next item to each basket, again and again. The data frame has a row for each item added.
+
+    Args:
+        ckpt_path: A checkpoint or a run folder, of a `sequential` model or of TCNet with the stop head.
+        input: A table laid out as for `predict`.
+        items: The most items to add. By default the stop head goes on until stop is likeliest, and others add one.
+        taken: The column that marks the items already in the basket.
+    """
+    return deliver(_baskets(load(ckpt_path), input, taken, items, 1, None).drop("draw"), input)
+
+
+@torch.no_grad()
+def _baskets(
+    trained: Trained, source: Source, taken: str | None, items: int | None, draws: int, random: torch.Generator | None
+) -> pl.DataFrame:
+    model, schema = trained.model.eval().to(default_accelerator()), trained.schema
+    if draws < 1 or (items is not None and items < 1):
+        raise ChoiceError("`draws` and `items` must be 1 or more.")
+    if schema.task == "single" and items not in (None, 1):
+        raise ChoiceError("This model was trained to choose one item. For baskets, train with `sequential` or `multi`.")
+    if _is_stepless(model) and (items or random is None):
+        raise ChoiceError(
+            "The threshold head judges each item alone, so it has no next item. "
+            "Use `predict`, or train with the task `sequential` or with TCNet's `head: stop`."
+        )
+    table = read_input(trained, source, taken)
+    if clash := set(ADDED) & set(table.typed.columns):
+        raise ChoiceError(f"The output has a column {clash.pop()!r} of its own, so no id column can have that name.")
+    store, parts = encode(table, schema), [np.zeros((5, 0))]
+    for batch in Batches(Slicer(store, model.device), np.flatnonzero(store.sizes > store.total(store.taken))):
+        for picks in _picks(model, batch, items or (None if schema.task == "multi" else 1), draws, random):
+            parts.append(picks.cpu().numpy())
+    situation, slot, draw, step, probability = np.concatenate(parts, 1)
+    situation = situation.astype(int)
+    rows = table.typed[table.row[table.offsets[situation] + slot.astype(int)]]
+    rows = rows.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+    rows = rows.with_columns(draw=draw.astype(int), step=step.astype(int), probability=probability)
+    return rows[np.lexsort((slot, step, draw, table.first_row[situation]))]
+
+
+def _is_stepless(model: ChoiceModel) -> bool:
+    return model.schema.task == "multi" and not model.head.sampled
+
+
+def _picks(
+    model: ChoiceModel, batch: Batch, items: int | None, draws: int, random: torch.Generator | None
+) -> Iterator[Tensor]:
+    """[5, P] the situation, slot, draw, step and probability of some picks."""
+
+    def uniforms(like: Tensor) -> Tensor:
+        return torch.rand(like.shape, generator=random).to(like.device)
+
+    def steps(owner: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        if isinstance(source, Tensor):
+            baskets, slot = (uniforms(chances := source[owner]) < chances).nonzero(as_tuple=True)
+            yield baskets, slot, chances[baskets, slot]
+            return
+        for baskets, chances, slot in islice(source.grow(owner, uniforms if random else None), items):
+            going = slot < width
+            yield baskets[going], slot[going], chances[going, slot[going]]
+
+    source = model.probabilities(batch) if _is_stepless(model) else Steps(model, batch)
+    width, real = batch.item.shape[1], purchasable(batch, model.schema.no_purchase)
+    for numbers in torch.arange(len(batch) * draws, device=model.device).split(SLOTS_AT_ONCE // width):
+        for step, (baskets, slot, chance) in enumerate(steps(numbers // draws), 1):
+            owner, draw = numbers[baskets] // draws, numbers[baskets] % draws + 1
+            columns = batch.index[owner], slot, draw, torch.full_like(slot, step), chance
+            yield torch.stack([column.double() for column in columns])[:, real[owner, slot]]

@@ -1,0 +1,1 @@
+"""From a batch's features and ids to the vectors that nets take."""

@@ -1,0 +1,1 @@
+"""What differs between tasks: the loss, the probabilities, the scores and decoding."""
