@@ -15,7 +15,8 @@ from tcnet_lightning.data_modules.baskets.transaction_log import BOUGHT, Transac
 from tcnet_lightning.data_modules.io.headers import held
 from tcnet_lightning.data_modules.io.sources import Source, collect, name_of, open_raw_table
 from tcnet_lightning.data_modules.parsing import formulas
-from tcnet_lightning.data_modules.user_table import UserTable, listed
+from tcnet_lightning.data_modules.table_reader import listed
+from tcnet_lightning.data_modules.user_table import UserTable
 from tcnet_lightning.data_modules.validation import splits
 from tcnet_lightning.data_modules.validation.checks import check
 from tcnet_lightning.data_modules.validation.rows import Roles, Rows, holding, problem

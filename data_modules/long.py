@@ -8,7 +8,8 @@ import polars as pl
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
 from tcnet_lightning.data_modules.parsing import cells
-from tcnet_lightning.data_modules.user_table import UserTable, listed
+from tcnet_lightning.data_modules.table_reader import listed
+from tcnet_lightning.data_modules.user_table import UserTable
 from tcnet_lightning.data_modules.validation.rows import Roles, Rows
 
 

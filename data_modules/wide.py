@@ -11,7 +11,8 @@ from tcnet_lightning.core.schema import NO_PURCHASE_NAME
 from tcnet_lightning.data_modules.io.headers import plain
 from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
 from tcnet_lightning.data_modules.parsing import cells
-from tcnet_lightning.data_modules.user_table import UserTable, Value
+from tcnet_lightning.data_modules.table_reader import Value
+from tcnet_lightning.data_modules.user_table import UserTable
 from tcnet_lightning.data_modules.validation.rows import Roles, Rows, holding, problem
 
 SLOT = "{item}"
