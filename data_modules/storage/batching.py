@@ -23,7 +23,8 @@ class Slicer:
 
     def __init__(self, store: Store, device: torch.device = CPU) -> None:
         self.store, self.device = store, device
-        names = (*PER_ROW, "offsets", "sizes", "customer_numbers", "customer_codes", "weight")
+        names = (*PER_ROW, "offsets", "sizes", "customer_numbers", "customer_codes", "customer_history")
+        names += ("weight", "frequency", "earlier")
         with warnings.catch_warnings(action="ignore"):  # about read-only memory, which is only read
             tensors = {name: torch.from_numpy(getattr(store, name)) for name in names}
         size = sum(tensor.nbytes for tensor in tensors.values())
@@ -52,6 +53,10 @@ class Slicer:
             chosen=offered & rows("chosen").bool(),
             weight=situations("weight"),
             index=index,
+            item_history=rows("item_history"),
+            customer_history=situations("customer_history"),
+            earlier=situations("earlier").long(),
+            frequency=situations("frequency"),
         )
 
 
@@ -136,8 +141,8 @@ def _leave_one_out(batch: Batch, draws: Tensor) -> None:
     batch.chosen = label
 
 
-def _duplicate_groups(kinds: np.ndarray, device: torch.device) -> DuplicateGroups | None:
-    _, first, kind = np.unique(kinds, return_index=True, return_inverse=True)
-    if len(first) > 0.75 * len(kinds):
+def _duplicate_groups(unique_index: np.ndarray, device: torch.device) -> DuplicateGroups | None:
+    _, first, group = np.unique(unique_index, return_index=True, return_inverse=True)
+    if len(first) > 0.75 * len(unique_index):
         return None
-    return DuplicateGroups(*(torch.from_numpy(array).to(device, non_blocking=True) for array in (first, kind)))
+    return DuplicateGroups(*(torch.from_numpy(array).to(device, non_blocking=True) for array in (first, group)))

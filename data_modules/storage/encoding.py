@@ -126,6 +126,10 @@ def encode(table: Table, schema: Schema) -> Store:
         weight=table.weight.astype(np.float32),
         group=table.group.astype(np.int64),
         split=np.zeros(len(table), np.int8) if table.split is None else table.split,
+        frequency=table.frequency.astype(np.float32),
+        customer=table.customer,
+        order=table.order,
+        labelled=table.labelled,
     )
 
 

@@ -1,6 +1,7 @@
 """Encoded situations, ragged: flat arrays and offsets, memory-mapped from one Arrow file."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -10,10 +11,19 @@ import polars as pl
 import pyarrow as pa
 
 from tcnet_lightning.core.files import atomic
+from tcnet_lightning.data_modules.storage.panel import STRANGER, count_earlier
 
-PER_ROW = ("item", "item_numbers", "item_codes", "chosen", "taken")
-PER_SITUATION = ("customer_numbers", "customer_codes", "weight", "group", "split", "unique_index")
-MATRICES = ("item_numbers", "item_codes", "customer_numbers", "customer_codes")
+PER_ROW = ("item", "item_numbers", "item_codes", "chosen", "taken", "item_history")
+PER_SITUATION = (
+    *("customer_numbers", "customer_codes", "weight", "group", "split", "unique_index"),
+    *("frequency", "customer", "order", "labelled", "earlier", "customer_history"),
+)
+MATRICES = ("item_numbers", "item_codes", "item_history", "customer_numbers", "customer_codes", "customer_history")
+MOSTLY_DISTINCT = 0.9  # with this share of distinct situations, sharing the work on duplicates does not pay
+
+
+def _not_given() -> np.ndarray:
+    return np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -31,7 +41,32 @@ class Store:
     weight: np.ndarray  # [N]
     group: np.ndarray  # [N]
     split: np.ndarray  # [N]
-    unique_index: np.ndarray  # [N] equal for situations with the same assortment and customer, unless those are rare
+    unique_index: np.ndarray  # [N] equal only for situations with the same inputs; all distinct if duplicates are rare
+    frequency: np.ndarray = field(default_factory=_not_given)  # [N] float32
+    customer: np.ndarray = field(default_factory=_not_given)  # [N] codes, or `STRANGER`
+    order: np.ndarray = field(default_factory=_not_given)  # [N] float64; equal values are simultaneous
+    labelled: np.ndarray = field(default_factory=_not_given)  # [N] bool: later situations may see its choice
+    earlier: np.ndarray = field(default_factory=_not_given)  # [N] by default, from `count_earlier`
+    item_history: np.ndarray = field(default_factory=_not_given)  # [R, ·] float32
+    customer_history: np.ndarray = field(default_factory=_not_given)  # [N, ·] float32
+
+    def __post_init__(self) -> None:
+        """Fill in the optional arrays, and tell apart duplicates whose histories differ."""
+        defaults = {
+            "frequency": np.ones(len(self), np.float32),
+            "customer": np.full(len(self), STRANGER, np.int32),
+            "order": np.zeros(len(self)),
+            "labelled": np.ones(len(self), bool),
+            "item_history": np.empty((len(self.item), 0), np.float32),
+            "customer_history": np.empty((len(self), 0), np.float32),
+        }
+        arrays = vars(self)  # the class is frozen for everyone else
+        arrays.update({name: default for name, default in defaults.items() if not arrays[name].size})
+        if not self.earlier.size:
+            arrays["earlier"] = count_earlier(self.customer, self.order, self.split, self.labelled)
+        if self.item_history.size or self.customer_history.size:
+            per_situation = self.unique_index, self.earlier, *self.customer_history.T
+            arrays["unique_index"] = _unique_index(self.offsets, list(self.item_history.T), per_situation)
 
     def __len__(self) -> int:
         return len(self.weight)
@@ -42,7 +77,7 @@ class Store:
 
     @cached_property
     def has_duplicates(self) -> bool:
-        return bool(self.unique_index.max() < 0.9 * len(self))
+        return bool(self.unique_index.max() < MOSTLY_DISTINCT * len(self))
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """[N] the sum of a flat array over each situation."""
@@ -52,30 +87,17 @@ class Store:
 
     @classmethod
     def of(cls, **arrays: np.ndarray) -> Self:
-        """A store of the given arrays, whose kinds are found by hashing."""
-
-        def hashes(*columns: np.ndarray) -> np.ndarray:
-            return pl.DataFrame({str(k): column for k, column in enumerate(columns)}).hash_rows().to_numpy()
-
-        offsets = arrays["offsets"]
-        sizes, items = np.diff(offsets), (arrays["item"], *arrays["item_numbers"].T, *arrays["item_codes"].T)
-        customers = hashes(sizes, *arrays["customer_numbers"].T, *arrays["customer_codes"].T)
-        # In most large tables a situation's first row already sets it apart.
-        first_rows = hashes(customers[sizes > 0], *(column[offsets[:-1][sizes > 0]] for column in items))
-        if pl.Series(first_rows).n_unique() >= 0.9 * len(sizes):
-            return cls(**arrays, unique_index=np.arange(len(sizes)))
-        rows = np.arange(offsets[-1]) - np.repeat(offsets[:-1], sizes)
-        for column in items:
-            rows = hashes(rows, column)
-        sets = np.diff(np.append(np.uint64(0), np.cumsum(rows))[offsets])
-        return cls(**arrays, unique_index=np.unique(hashes(sets, customers), return_inverse=True)[1])
+        """A store of the given arrays, with its duplicate situations found."""
+        per_row = arrays["item"], *arrays["item_numbers"].T, *arrays["item_codes"].T
+        per_situation = *arrays["customer_numbers"].T, *arrays["customer_codes"].T
+        return cls(**arrays, unique_index=_unique_index(arrays["offsets"], per_row, per_situation))
 
     def save(self, path: Path, ids: pl.Series) -> None:
         """Write one Arrow row for each situation, all in one block, so that every column maps back as one array."""
         columns = {"situation": ids.to_arrow(compat_level=pl.CompatLevel.oldest())}
         for name in PER_ROW + PER_SITUATION:
             values = getattr(self, name)
-            columns[name] = pa.array(values.reshape(-1))
+            columns[name] = pa.array(values.reshape(-1).view(np.uint8) if name == "labelled" else values.reshape(-1))
             if name in PER_ROW or name in MATRICES:
                 starts = self.offsets if name in PER_ROW else np.arange(len(self) + 1)
                 width = values.shape[1] if name in MATRICES else 1
@@ -96,4 +118,28 @@ class Store:
         for name in MATRICES:
             length = offsets[-1] if name in PER_ROW else len(dataset)
             arrays[name] = arrays[name].reshape(length, len(arrays[name]) // length)
+        arrays["labelled"] = arrays["labelled"].view(bool)  # Arrow would pack it into bits
         return cls(offsets=offsets, **arrays), dataset
+
+
+def _unique_index(
+    offsets: np.ndarray, per_row: Sequence[np.ndarray], per_situation: Sequence[np.ndarray]
+) -> np.ndarray:
+    """[N] numbers that are equal for situations that agree in all these columns, found by hashing."""
+
+    def hashes(*columns: np.ndarray) -> np.ndarray:
+        return pl.DataFrame({str(k): column for k, column in enumerate(columns)}).hash_rows().to_numpy()
+
+    sizes = np.diff(offsets)
+    if len(sizes) < 2:
+        return np.arange(len(sizes))
+    situations = hashes(sizes, *per_situation)
+    # In most large tables a situation's first row already sets it apart.
+    first_rows = hashes(situations[sizes > 0], *(column[offsets[:-1][sizes > 0]] for column in per_row))
+    if pl.Series(first_rows).n_unique() >= MOSTLY_DISTINCT * len(sizes):
+        return np.arange(len(sizes))
+    rows = hashes(np.arange(offsets[-1]) - np.repeat(offsets[:-1], sizes))
+    for column in per_row:
+        rows = hashes(rows, column)
+    sets = np.diff(np.append(np.uint64(0), np.cumsum(rows))[offsets])
+    return np.unique(hashes(sets, situations), return_inverse=True)[1]

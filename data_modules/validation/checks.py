@@ -11,6 +11,7 @@ from tcnet_lightning.core.errors import ChoiceError, format_list, nearest
 from tcnet_lightning.core.schema import NO_PURCHASE_NAME, Schema, Task
 from tcnet_lightning.data_modules.parsing import cells, dates
 from tcnet_lightning.data_modules.parsing.cells import Labels
+from tcnet_lightning.data_modules.storage.panel import STRANGER
 from tcnet_lightning.data_modules.validation.columns import as_array, read_columns
 from tcnet_lightning.data_modules.validation.rows import Roles, Rows, holding, problem, refuse_empty_ids
 from tcnet_lightning.data_modules.validation.splits import SPLIT_NAMES
@@ -185,12 +186,13 @@ class _Reader:
             raise ChoiceError(f"{codes.pop()!r} holds categories, and numbers are needed here.")
         item_features = {name: self.feature(name) for name in roles.item_features}
         item_features |= {name: self.extra(name) for name in roles.extra if name not in item_features}
+        first_row = np.minimum.reduceat(self.row, self.offsets[:-1])
         table = Table(
             name=self.name,
             roles=roles,
             typed=pl.DataFrame({name: self.raw_labels[name] for name in (roles.situation, roles.item)}),
             situation=Labels(np.arange(count), self.ids),
-            first_row=np.minimum.reduceat(self.row, self.offsets[:-1]),
+            first_row=first_row,
             offsets=self.offsets,
             row=self.row,
             item=self.item,
@@ -200,6 +202,11 @@ class _Reader:
             customer_features=self.customer_features(roles.customer_features),
             weight=self.weight(roles.weight) if roles.weight else np.ones(count),
             group=self.group(roles.group) if roles.group else np.arange(count),
+            customer=np.full(count, STRANGER, np.int32),
+            customer_ids=pl.Series(dtype=pl.String),
+            order=first_row.astype(float),
+            labelled=np.full(count, roles.chosen is not None),
+            frequency=np.ones(count),
             split=self.split(roles.split_column) if roles.split_column else None,
             time=self.time(roles.time_column) if roles.time_column else None,
             notes=self.notes,

@@ -24,6 +24,8 @@ class Roles:
     taken: str | None = None
     weight: str | None = None
     group: str | None = None
+    customer: str | None = None
+    order: str | None = None
     split_column: str | None = None
     time_column: str | None = None
     date_format: str | None = None
@@ -36,7 +38,7 @@ class Roles:
     @property
     def of_situations(self) -> list[str]:
         """The columns with one value for each situation, besides its id."""
-        optional = self.weight, self.group, self.split_column, self.time_column
+        optional = self.weight, self.group, self.customer, self.order, self.split_column, self.time_column
         return list(dict.fromkeys([*self.customer_features, *filter(None, optional)]))
 
     @property

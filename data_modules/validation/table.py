@@ -43,6 +43,11 @@ class Table:
     customer_features: dict[str, Feature]  # [N]
     weight: np.ndarray  # [N]
     group: np.ndarray  # [N] codes; without a group column, each situation has its own
+    customer: np.ndarray  # [N] positions in `customer_ids`, or `STRANGER`
+    customer_ids: pl.Series  # as text
+    order: np.ndarray  # [N] float: the values of `roles.order`, or without that column `first_row`
+    labelled: np.ndarray  # [N] bool: its choice was observed. Not so in a table to predict on, or for a made-up copy.
+    frequency: np.ndarray  # [N] how many separate choices it stands for; `weight` includes this
     split: np.ndarray | None = None  # [N] positions in `SPLITS`
     time: np.ndarray | None = None  # [N]
     notes: Sequence[str] = ()  # on how the file was read
@@ -76,6 +81,10 @@ class Table:
             customer_features={name: values[situations] for name, values in self.customer_features.items()},
             weight=self.weight[situations],
             group=self.group[situations],
+            customer=self.customer[situations],
+            order=self.order[situations],
+            labelled=self.labelled[situations],
+            frequency=self.frequency[situations],
             split=None if self.split is None else self.split[situations],
             time=None if self.time is None else self.time[situations],
         )

@@ -6,10 +6,13 @@ from typing import Self
 import torch
 from torch import Tensor
 
+DEFAULT = torch.empty(0)
+"""Stands for an optional field of a `Batch` that was not given."""
+
 
 @dataclass(frozen=True)
 class DuplicateGroups:
-    """Which situations of a batch have the same assortment and customer, slot for slot."""
+    """Which situations of a batch have the same assortment, customer features and history, slot for slot."""
 
     first: Tensor  # [U] one situation of each of the U groups
     unique_index: Tensor  # [B] each situation's position in `first`
@@ -27,9 +30,23 @@ class Batch:
     offered: Tensor  # [B, L] bool: the assortment S. Never empty.
     candidates: Tensor  # [B, L] bool: C, the part of S not yet taken. Never empty.
     chosen: Tensor  # [B, L] bool: one candidate, or for `multi` the whole basket
-    weight: Tensor  # [B] float: 0 for the filler that stands in for a rank's empty share
+    weight: Tensor  # [B] float: includes `frequency`; 0 for the filler that stands in for a rank's empty share
     index: Tensor  # [B] long: each situation's position in its store
     duplicates: DuplicateGroups | None = None  # set only where enough situations repeat for sharing their work to pay
+    item_history: Tensor = DEFAULT  # [B, L, a] float: from `ChoiceModel.with_history`; by default a = 0
+    customer_history: Tensor = DEFAULT  # [B, b] float: likewise
+    earlier: Tensor = DEFAULT  # [B] long: how many of its customer's situations each one sees; by default 0
+    frequency: Tensor = DEFAULT  # [B] float: how many separate choices each situation stands for; by default 1
+
+    def __post_init__(self) -> None:
+        if not self.item_history.shape[-1]:
+            self.item_history = self.item_numbers.new_empty((*self.item.shape, 0))
+        if not self.customer_history.shape[-1]:
+            self.customer_history = self.item_numbers.new_empty((self.item.shape[0], 0))
+        if self.earlier is DEFAULT:
+            self.earlier = torch.zeros_like(self.index)
+        if self.frequency is DEFAULT:
+            self.frequency = torch.ones_like(self.weight)
 
     def __len__(self) -> int:
         return len(self.item)
@@ -50,4 +67,11 @@ class Batch:
         )
 
     def double(self) -> Self:
-        return replace(self, item_numbers=self.item_numbers.double(), customer_numbers=self.customer_numbers.double())
+        """With the numeric inputs in double precision."""
+        return replace(
+            self,
+            item_numbers=self.item_numbers.double(),
+            customer_numbers=self.customer_numbers.double(),
+            item_history=self.item_history.double(),
+            customer_history=self.customer_history.double(),
+        )
