@@ -2,15 +2,18 @@
 
 import os
 import signal
-from typing import Any
+from typing import Protocol
 
 import torch
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from tcnet_lightning.callbacks.checkpoints import Checkpoints
 from tcnet_lightning.core import console
 from tcnet_lightning.runtime import signals
+
+
+class Saver(Protocol):
+    def save(self, trainer: Trainer) -> None: ...
 
 
 class Preemption(Checkpoint):
@@ -18,24 +21,22 @@ class Preemption(Checkpoint):
 
     SIGUSR1 then requeues the job. SIGTERM does not: it comes from `scancel`, or from a pre-emption, after which SLURM
     requeues by itself. This is a `Checkpoint` because Lightning calls those once all other callbacks are done.
+    It needs `signals.listening()` around the training.
     """
 
-    def __init__(self, checkpoints: Checkpoints) -> None:
+    def __init__(self, checkpoints: Saver) -> None:
         self.checkpoints = checkpoints
 
-    def setup(self, trainer: Trainer, model: Any, stage: str) -> None:
-        signals.listen()
-
-    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+    def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
         # This replaces Lightning's SIGTERM handler, whose collective call can deadlock. It lasts until `fit` ends.
-        signals.listen(also_termination=True)
+        signals.defer_termination()
 
-    def on_train_epoch_end(self, trainer: Trainer, model: Any) -> None:
+    def on_train_epoch_end(self, trainer: Trainer, model: LightningModule) -> None:
         if "SLURM_JOB_ID" not in os.environ:
             return
         signals.epoch_finished.set()
-        mine = [float(number in signals.received) for number in (signal.SIGUSR1, signal.SIGTERM)]
-        warned, ended = trainer.strategy.reduce(torch.tensor(mine, device=model.device), reduce_op="sum").tolist()
+        local = [float(number in signals.received) for number in (signal.SIGUSR1, signal.SIGTERM)]
+        warned, ended = trainer.strategy.reduce(torch.tensor(local, device=model.device), reduce_op="sum").tolist()
         final = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
         if not (ended or (warned and not final)):
             return

@@ -71,7 +71,7 @@ def test_a_missing_key_is_reported_before_training():
 
 def test_an_outage_does_not_end_the_run(monkeypatch, capsys):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
-    monkeypatch.setattr(tracking, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(tracking, "TIMEOUT_SECONDS", 2)
     assert fit(mode="online").metrics["test"]["situations"] == 24
     assert "logging offline instead" in capsys.readouterr().err
     assert list(Path("run/wandb").glob("offline-run-*/*.wandb"))

@@ -1,26 +1,88 @@
-"""The process that a run lives in: its device, and how much the libraries may say."""
+"""The process that a command runs in: its device, its memory allocator, and the libraries' log messages.
+
+torch is imported late, so that the command line can use this module at start-up.
+"""
 
 import ctypes
 import logging
+import os
 import platform
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import torch
+from tcnet_lightning.core.errors import ChoiceError
+
+ACCELERATOR_VARIABLE = "TCNET_ACCELERATOR"
+ACCELERATORS = ("auto", "cpu", "cuda")
+USE_CPU = f"To use the CPU, give `--accelerator cpu` or set {ACCELERATOR_VARIABLE}=cpu."
+MALLOC_TRIM_THRESHOLD, MALLOC_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
-def default_accelerator() -> str:
-    """Scores are summed in float64, which rules out Apple's GPUs."""
-    return "cuda" if torch.cuda.is_available() else "cpu"
+def default_accelerator(asked: str = "auto") -> str:
+    """`cpu` or `cuda`: the one asked for, or else that of $TCNET_ACCELERATOR, or else `cuda` if there is a GPU."""
+    import torch
+
+    if asked == "auto":
+        asked = os.environ.get(ACCELERATOR_VARIABLE) or "auto"
+    if asked == "cpu":
+        return "cpu"
+    if asked not in (*ACCELERATORS, "gpu"):
+        raise ChoiceError(
+            f"The accelerator must be auto, cpu or cuda, not {asked!r}. "
+            "Scores are summed in float64, which Apple's GPUs (mps) do not have."
+        )
+    if torch.cuda.is_available():
+        _require_kernels()
+        return "cuda"
+    if torch.backends.cuda.is_built():
+        cause = f"finds no GPU, or a driver that is too old for CUDA {torch.version.cuda}: see `nvidia-smi`"
+    else:
+        cause = "was built without CUDA"
+    if asked != "auto":
+        raise ChoiceError(f"A CUDA GPU was asked for, but torch {torch.__version__} {cause}.\n{USE_CPU}")
+    if os.environ.get("SLURM_GPUS_ON_NODE", "0") != "0":
+        raise ChoiceError(f"SLURM gave this job a GPU, but torch {torch.__version__} {cause}.\n{USE_CPU}")
+    return "cpu"
+
+
+def _require_kernels() -> None:
+    """Refuse a GPU that is older than every one that this build of torch was compiled for."""
+    import torch
+
+    compiled_for = [int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    major, minor = torch.cuda.get_device_capability()
+    if 10 * major + minor < min(compiled_for, default=0):
+        raise ChoiceError(
+            f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name()}. Install its CUDA 12.6 "
+            f"build (cu126): see pytorch.org/get-started.\n{USE_CPU}"
+        )
+
+
+@contextmanager
+def using_accelerator(name: str | None) -> Iterator[None]:
+    """Set $TCNET_ACCELERATOR for a block, and so also for the processes and jobs that it starts. None leaves it."""
+    before = os.environ.get(ACCELERATOR_VARIABLE)
+    if name is not None:
+        os.environ[ACCELERATOR_VARIABLE] = name
+    try:
+        yield
+    finally:
+        if before is None:
+            os.environ.pop(ACCELERATOR_VARIABLE, None)
+        else:
+            os.environ[ACCELERATOR_VARIABLE] = before
 
 
 def keep_freed_memory() -> None:
-    """Have glibc reuse the memory of freed tensors. Faulting it in anew takes up to a fifth of a step."""
+    """Have glibc reuse the memory of freed tensors, which saves page faults.
+
+    This cannot be undone, so only the command line's own processes call it.
+    """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(trim_threshold, 1 << 30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 1 << 25)  # the most that older versions accept
+        ctypes.CDLL(None).mallopt(MALLOC_TRIM_THRESHOLD, 1 << 30)
+        ctypes.CDLL(None).mallopt(MALLOC_MMAP_THRESHOLD, 1 << 25)  # the most that older versions accept
 
 
 @contextmanager

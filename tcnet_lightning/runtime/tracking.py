@@ -1,18 +1,21 @@
-"""Weights & Biases, which is off unless asked for and never the cause of a failed run."""
+"""Logging to Weights & Biases, which is off unless asked for and never the cause of a failed run."""
 
-import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import wraps
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from lightning.pytorch.loggers import Logger
+from lightning.pytorch.loggers import WandbLogger
 
 from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.files import write_text
 
-PRIVATE: dict[str, Any] = {
+if TYPE_CHECKING:
+    from wandb import Run
+
+PRIVACY_SETTINGS: dict[str, Any] = {
     "save_code": False,
     "disable_git": True,
     "console": "off",
@@ -20,7 +23,7 @@ PRIVATE: dict[str, Any] = {
     "x_disable_machine_info": True,
     "x_save_requirements": False,
 }
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 
 
 @dataclass
@@ -41,6 +44,15 @@ class Wandb:
     group: str | None = None
     name: str | None = None
 
+    def effective_mode(self) -> str:
+        """W&B's own switches, $WANDB_MODE and `wandb offline`, can turn `online` off but never on."""
+        if self.mode != "online":
+            return self.mode
+        import wandb
+
+        own = wandb.setup().settings.mode
+        return {"offline": "offline", "dryrun": "offline", "disabled": "disabled"}.get(own, "online")
+
     def check(self) -> None:
         """Refuse an online run without a key, before any time is spent on it."""
         if self.mode != "online":
@@ -49,82 +61,96 @@ class Wandb:
 
         advice = "Run `wandb login` or set WANDB_API_KEY, or use `--wandb.mode offline`."
         try:
-            found = wandb.run is not None or wandb.login(prompt=False, verify=False)
+            ready = self.effective_mode() != "online" or wandb.run or wandb.login(prompt=False, verify=False)
         except wandb.Error as error:
             raise ChoiceError(f"W&B cannot use your key: {error}\n{advice}") from error
-        if not found:
+        if not ready:
             raise ChoiceError(f"W&B is set to online, but there is no API key. {advice}")
 
 
-class Tracker(Logger):
-    """One W&B run for a folder, with the same id each time the folder is taken up again. Make it on rank 0 only."""
+def _never_failing(method: Callable[..., None]) -> Callable[..., None]:
+    """After its first error, the tracker logs nothing more."""
+
+    @wraps(method)
+    def guarded(tracker: "Tracker", *args: Any, **kwargs: Any) -> None:
+        if tracker.working:
+            try:
+                method(tracker, *args, **kwargs)
+            except Exception as error:
+                tracker.working = False
+                _report(error, "going on without it")
+
+    return guarded
+
+
+class Tracker(WandbLogger):
+    """Lightning's W&B logger, with one run for a folder however often that is resumed. Make it on rank 0 only."""
+
+    log_hyperparams = _never_failing(WandbLogger.log_hyperparams)
+    log_metrics = _never_failing(WandbLogger.log_metrics)
+    log_image = _never_failing(WandbLogger.log_image)
+    log_table = _never_failing(WandbLogger.log_table)
 
     def __init__(self, options: Wandb, folder: Path, config: dict[str, Any]) -> None:
         import wandb
 
-        super().__init__()
-        self.wandb, self.folder = wandb, folder
-        if not (saved := folder / "wandb" / "id").exists():
-            write_text(saved, uuid.uuid4().hex[:12])
-        self.id = saved.read_text()
-        patience: dict[str, Any] = {"init_timeout": PATIENCE_SECONDS, "finish_timeout": 4 * PATIENCE_SECONDS}
-        arguments: dict[str, Any] = vars(options) | {"name": options.name or folder.name, "id": self.id, "dir": folder}
-        settings = wandb.Settings(quiet=True, **PRIVATE, **patience)
-        arguments |= {"config": config, "reinit": "create_new", "settings": settings}
-        self.run: Any = None
-        if options.mode == "online":
-            self.run = _survive("logging offline instead", lambda: wandb.init(**arguments, resume="allow"))
-            if self.run is None and wandb.run is None:
-                wandb.teardown()  # its service would still hold the id
-        if self.run is None:
-            arguments["mode"] = "offline"
-            self.run = _survive("going on without it", lambda: wandb.init(**arguments))
-        self._send(lambda run: run.define_metric("*", step_metric="epoch"))
+        # A W&B sweep allows each trial one run, which the caller may have started to read its settings.
+        self.owns_run = not (wandb.run and wandb.run.settings.sweep_id)
+        run = _start_run(options, folder, config) if self.owns_run else wandb.run
+        super().__init__(save_dir=folder, project=options.project, experiment=run)
+        self.working = run is not None
+        self._plot_against_epochs()
 
-    @property
-    def name(self) -> str:
-        return "wandb"
+    @_never_failing
+    def _plot_against_epochs(self) -> None:
+        self.experiment.define_metric("*", step_metric="epoch")
 
-    @property
-    def version(self) -> str:
-        return self.id
-
-    def _send(self, action: Callable[[Any], Any]) -> None:
-        if self.run is not None:
-            self.run = _survive("going on without it", lambda: (action(self.run), self.run)[1])
-
-    def log_hyperparams(self, *_: Any, **__: Any) -> None:
-        """The whole config went with the start of the run."""
-
-    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        self._send(lambda run: run.log(dict(metrics)))
-
-    def log_image(self, key: str, images: Sequence[Any], step: int | None = None, **_: Any) -> None:
-        """Take paths or matplotlib figures."""
-        sources = [str(image) if isinstance(image, Path) else image for image in images]
-        self._send(lambda run: run.log({key: [self.wandb.Image(source) for source in sources]}))
-
-    def log_table(self, key: str, columns: Sequence[str], data: Sequence[Sequence[Any]], **_: Any) -> None:
-        self._send(lambda run: run.log({key: self.wandb.Table(list(columns), [list(row) for row in data])}))
-
+    @_never_failing
     def log_results(self, results: dict[str, Any]) -> None:
-        final = {f"final/{split}_{k}": v for split in ("train", "val", "test") for k, v in results[split].items()}
-        self._send(lambda run: run.summary.update(final))
+        for split in ("train", "val", "test"):
+            self.experiment.summary.update({f"final/{split}_{name}": value for name, value in results[split].items()})
 
+    @_never_failing
     def close(self, failed: bool = False) -> None:
-        self._send(lambda run: run.finish(exit_code=int(failed)))
-        self.run = None
+        if self.owns_run:
+            self.experiment.finish(exit_code=int(failed))
 
-    def __enter__(self) -> "Tracker":
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type | None, *_: Any) -> None:
-        self.close(failed=kind is not None)
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        self.close(failed=error_type is not None)
 
 
-def _survive(consequence: str, action: Callable[[], Any]) -> Any:
-    try:
-        return action()
-    except Exception as error:
-        console.note(f"W&B failed ({str(error).strip().partition(chr(10))[0]}); {consequence}.")
-        return None
+def _start_run(options: Wandb, folder: Path, config: dict[str, Any]) -> "Run | None":
+    """Start or resume the folder's run. If the server cannot be reached, it logs offline."""
+    import wandb
+
+    id_file = folder / "wandb" / "id"
+    timeouts: dict[str, Any] = {"init_timeout": TIMEOUT_SECONDS, "finish_timeout": 4 * TIMEOUT_SECONDS}
+    arguments: dict[str, Any] = vars(options) | {
+        "name": options.name or folder.name,
+        "id": id_file.read_text() if id_file.exists() else None,
+        "resume": "allow",  # offline too, or `wandb sync` lets a later part of the run replace an earlier one
+        "dir": folder,
+        "config": config,
+        "reinit": "create_new",
+        "settings": wandb.Settings(quiet=True, **PRIVACY_SETTINGS, **timeouts),
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for mode in dict.fromkeys([options.effective_mode(), "offline"]):
+        try:
+            run = wandb.init(**arguments | {"mode": mode})
+        except Exception as error:
+            _report(error, "going on without it" if mode == "offline" else "logging offline instead")
+            if mode == "online" and wandb.run is None:
+                wandb.teardown()  # its service would still hold the id
+        else:
+            write_text(id_file, run.id)
+            return run
+    return None
+
+
+def _report(error: Exception, consequence: str) -> None:
+    first_line = str(error).strip().partition("\n")[0]
+    console.note(f"W&B failed ({first_line}); {consequence}.")

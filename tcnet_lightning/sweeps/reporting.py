@@ -117,5 +117,5 @@ def _log(sweep: Sweep, entries: list[Entry], picture: Path, mode: str | None) ->
     if (wandb := Wandb(**options)).mode != "disabled":
         wandb.check()
         with Tracker(wandb, sweep.path, {}) as tracker:
-            tracker.log_table("leaderboard", [spec.name for spec in fields(Entry)], [*map(astuple, entries)])
-            tracker.log_image("leaderboard_plot", [picture])
+            tracker.log_table("leaderboard", [spec.name for spec in fields(Entry)], [list(astuple(e)) for e in entries])
+            tracker.log_image("leaderboard_plot", [str(picture)])

@@ -11,6 +11,7 @@ import traceback
 from pathlib import Path
 
 from tcnet_lightning import cli
+from tcnet_lightning.runtime.environment import keep_freed_memory
 from tcnet_lightning.sweeps.layers import read_yaml
 from tcnet_lightning.sweeps.trials import LOG, REQUEST
 
@@ -40,4 +41,5 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     serve()

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from lightning.pytorch import Trainer
 from lightning.pytorch.callbacks import Checkpoint
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
@@ -17,8 +18,8 @@ PRECISIONS = ("32", "32-true", "bf16", "bf16-mixed", "16", "16-mixed")
 
 
 def make_trainer(given: dict[str, Any], model: ChoiceModel) -> Trainer:
-    accelerator = default_accelerator() if given["accelerator"] == "auto" else given["accelerator"]
-    precision = given["precision"] or model.default_precision("cpu" if accelerator == "cpu" else "cuda")
+    accelerator = default_accelerator(given["accelerator"])
+    precision = given["precision"] or model.default_precision(accelerator)
     if str(precision) not in PRECISIONS:
         raise ChoiceError("`trainer.precision` must be 32, bf16-mixed or 16-mixed: weights and scores stay in float32.")
     callbacks = _listed(given["callbacks"])
@@ -38,9 +39,19 @@ def make_trainer(given: dict[str, Any], model: ChoiceModel) -> Trainer:
         trainer = Trainer(**given | ours)
     except (MisconfigurationException, ValueError, RuntimeError) as error:
         raise ChoiceError(f"The `trainer` settings cannot be used here: {error}") from error
-    if getattr(trainer.strategy, "_start_method", "popen") != "popen":
+    launcher = trainer.strategy.launcher
+    if launcher is not None and not hasattr(launcher, "cluster_environment"):  # it would spawn or fork this process
         raise ChoiceError("Several devices need `trainer.strategy: ddp`, from a script or the command line.")
     return trainer
+
+
+def hardware(trainer: Trainer) -> dict[str, str]:
+    """The device and precision of a run, to print and record."""
+    device = trainer.strategy.root_device
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
+    if trainer.world_size > 1:
+        name = f"{trainer.world_size} × {name}"
+    return {"device": name, "precision": str(trainer.precision)}
 
 
 def _listed(value: Any) -> list[Any]:

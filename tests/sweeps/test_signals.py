@@ -18,7 +18,7 @@ from tcnet_lightning.runtime import signals
 
 def hook(event, args):
     if event == "import" and args[0] in ("numpy", "polars", "torch", "lightning"):
-        signals.listen(also_termination=True) if "SIGTERM" in sys.argv else None
+        signals.defer_termination() if "SIGTERM" in sys.argv else None
         for name in sys.argv[1:]:
             signal.raise_signal(getattr(signal, name))
         sys.stdin.read()
