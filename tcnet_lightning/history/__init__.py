@@ -1,0 +1,1 @@
+"""What a customer's earlier choices say about the next one."""
