@@ -50,6 +50,7 @@ class TableReader(ChoiceData):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.given_for_input: dict[str, Any] = {}
+        self.replaced_sources: list[Source] = []
         self._computed: set[str] = set()
 
     def checked(self) -> Table:
@@ -64,6 +65,8 @@ class TableReader(ChoiceData):
             raise ChoiceError(f"`data.{unknown[0]}` cannot be set here. These can: {', '.join(self.input_settings)}.")
         changed = copy.copy(self)
         vars(changed).update(settings, given_for_input=self.given_for_input | dict(settings))
+        replaced = [getattr(self, name) for name in self.source_fields if name in settings]
+        changed.replaced_sources = [*self.replaced_sources, *replaced]
         return changed
 
     @property
@@ -150,3 +153,8 @@ class TableReader(ChoiceData):
 def listed(values: Any) -> list[Any]:
     """A setting that takes one value or several, as a list."""
     return list(values) if isinstance(values, list | tuple) else [values]
+
+
+def scan_as_trained(data: ChoiceData, source: Source, columns: Sequence[str], numbers: Sequence[str]) -> pl.LazyFrame:
+    """Columns of a table with a layout of its own, such as new items, with numbers and ids read as in training."""
+    return sources.scan(source, columns, ReadOptions(decimal=getattr(data, "decimal", None)), numbers=numbers)

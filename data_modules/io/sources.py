@@ -14,12 +14,12 @@ import xxhash
 
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.files import atomic, cache_dir
-from tcnet_lightning.data_modules.io import hub
+from tcnet_lightning.data_modules.io import hub, outputs
 from tcnet_lightning.data_modules.io.decimals import with_points
 from tcnet_lightning.data_modules.io.headers import RawTable, locate
 from tcnet_lightning.data_modules.io.headers import ReadOptions as ReadOptions
 from tcnet_lightning.data_modules.io.text_files import open_text
-from tcnet_lightning.data_modules.parsing.cells import as_text
+from tcnet_lightning.data_modules.parsing.cells import as_text, is_plain
 
 Source: TypeAlias = Any
 """A file's path, an hf:// address, a pandas or polars data frame, a `datasets.Dataset`, or a `Named` frame."""
@@ -93,8 +93,23 @@ def pin(source: Source) -> Source:
 
 
 def _fingerprint(frame: pl.DataFrame) -> bytes:
-    by_value = frame.with_columns(pl.col(pl.Categorical).cast(pl.String))  # their codes differ between processes
-    return str(frame.schema).encode() + by_value.hash_rows().to_numpy().tobytes()
+    total = xxhash.xxh3_128()
+    for column in frame:
+        for part in column.name.encode(), *_content(column):
+            total.update(part)
+    return total.digest()
+
+
+def _content(column: pl.Series) -> Iterator[bytes]:
+    """A column's values as bytes that depend on no library's version, nor on how the column lies in memory."""
+    yield column.is_null().to_numpy().tobytes()
+    values = column.drop_nulls()
+    if values.dtype.is_float() or values.dtype in (pl.Int8, pl.Int16, pl.Int32, pl.Int64):
+        yield values.to_numpy().dtype.str.encode() + values.to_numpy().tobytes()
+    elif is_plain(values.dtype):
+        yield values.cast(pl.String).str.join("\0").item().encode()
+    else:
+        yield repr(values.to_list()).encode()
 
 
 def _local(source: Source) -> Path | pl.DataFrame | pl.LazyFrame:
@@ -216,6 +231,12 @@ def deliver(frame: pl.DataFrame, source: Source, output: str | Path | None = Non
         check_output(output)
         if is_path(source) and Path(source).expanduser().resolve() == Path(output).expanduser().resolve():
             raise ChoiceError(f"The output {output} is the input, which it would replace. Give it another name.")
-        with atomic(Path(output)) as scratch:
-            (frame.write_csv if Path(output).suffix.lower() == ".csv" else frame.write_parquet)(scratch)
-    return frame if isinstance(source, pl.DataFrame | pl.LazyFrame) else frame.to_pandas()
+    return outputs.deliver(frame, source, output)
+
+
+def head(source: Source, rows: int, form: ReadOptions = AS_FOUND) -> pl.DataFrame:
+    """The first rows of every column that has a name of its own. Those of a text file are text, as typed."""
+    table = open_raw_table(source, [], form)
+    named = {name.strip(): at for at, name in enumerate(table.header) if list(table.header).count(name) == 1 and name}
+    frame = table.read(list(named.values())).select(pl.col(str(at)).alias(name) for name, at in named.items())
+    return collect(frame.head(rows), name_of(source))

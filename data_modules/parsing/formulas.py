@@ -9,6 +9,7 @@ from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.io.sources import collect
 from tcnet_lightning.data_modules.parsing import cells
 
+INPUT = "input:"
 ACROSS_ROWS = r"\)\s*over\b|\b(avg|sum|min|max|count|median|first|last|corr|(std|var|covar|quantile)\w*)\s*\("
 
 
@@ -43,7 +44,7 @@ def apply(frame: pl.LazyFrame, name: str, formulas: Mapping[str, pl.Expr]) -> pl
         except pl.exceptions.PolarsError as error:
             reason = str(error).strip().partition("\n")[0]
             raise ChoiceError(f"{name}: `derive` cannot compute {column!r}: {reason}") from error
-    return read.with_columns(derived).lazy()
+    return read.with_columns(*derived, *(values[column].alias(INPUT + column) for column in used)).lazy()
 
 
 def _typed(column: pl.Series, name: str) -> pl.Series:

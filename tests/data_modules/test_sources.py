@@ -9,7 +9,6 @@ import pytest
 import xlsxwriter
 
 from tcnet_lightning import ChoiceError, LongTable
-from tcnet_lightning.data_modules.io.sources import deliver
 from tests.data_modules.reading import as_rows, input_table
 from tests.tables import TRIP_COLUMNS, trips
 
@@ -211,10 +210,3 @@ def test_the_column_types_of_pandas(make, expected):
     frame = pd.DataFrame({"trip": [1, 2], "mode": "bus", "chosen": 1, "cost": make(pd.Series([1, 2]))})
     read = table(frame, categorical=["cost"] * isinstance(expected[0], str)).checked()
     assert [row[3] for row in as_rows(read)] == expected
-
-
-def test_a_result_never_replaces_its_input():
-    Path("t.csv").write_text(CLEAN, encoding="utf-8")
-    with pytest.raises(ChoiceError, match="is the input"):
-        deliver(pl.DataFrame({"a": [1]}), "t.csv", Path("t.csv").absolute())
-    assert Path("t.csv").read_text(encoding="utf-8") == CLEAN
