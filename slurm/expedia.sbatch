@@ -3,7 +3,7 @@
 #
 #   sbatch slurm/expedia.sbatch FOLDER_OF_TRAIN_CSV [more arguments for `tcnet fit`]
 #
-# Options before the script's name override the lines below: `--gres=none` trains on the processor.
+# Options before the script's name override the lines below: `--gres=none` trains on the CPU.
 
 #SBATCH --job-name=tcnet-expedia
 #SBATCH --nodes=1

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import yaml
-from jsonargparse import get_loader
 
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.files import find_config
+from tcnet_lightning.core.typed_yaml import load_yaml
 
 Flat: TypeAlias = dict[str, Any]
 """Such as {"model.class_path": "TCNet", "model.hidden_dim": 64, "trainer.max_epochs": 3}."""
@@ -31,7 +31,7 @@ def find_file(name: str | Path, *beside: Path) -> Path:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        content = get_loader("yaml")(path.read_text(encoding="utf-8-sig"))  # as `fit` does: 1e-3 is a number
+        content = load_yaml(path.read_text(encoding="utf-8-sig"))  # as `fit` does
     except (yaml.YAMLError, UnicodeError) as error:
         raise ChoiceError(f"{path} is not valid YAML: {error}") from error
     if not isinstance(content, dict):

@@ -5,10 +5,17 @@ from dataclasses import dataclass, replace
 from statistics import fmean, stdev
 from typing import Any
 
+import polars as pl
+
 from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.sweeps.paired import paired_interval
+from tcnet_lightning.core.files import atomic
+from tcnet_lightning.runtime.checkpoint import load
+from tcnet_lightning.runtime.run_folder import RunFolder
+from tcnet_lightning.sweeps.paired import mean_loss, paired_interval, situation_losses
 from tcnet_lightning.sweeps.trials import State, Sweep, Trial
+
+TOLERANCE = 1e-3  # between a run's test score and the same on another device
 
 
 @dataclass(frozen=True)
@@ -42,18 +49,18 @@ def leaderboard(sweep: Sweep, states: dict[str, State], baseline: str) -> tuple[
     board, notes = [], []
     with console.progress() as bar:
         for data, models in bar.track(grouped.items(), description="Comparing the models"):
-            done = [trial for trials in models.values() for trial in trials if states[trial.name].word == "finished"]
+            done = [trial for trials in models.values() for trial in trials if states[trial.name].status == "finished"]
             _require_same_data(sweep, done)
             results = {trial.name: sweep.folder(trial).results() for trial in done}
             picked = {model: _pick(trials, results) for model, trials in models.items()}
             entries = {model: _entry(sweep, models[model], picked[model], results, states) for model in models}
             if any(not result["val"] or not result["test"] for result in results.values()):
                 notes.append(f"{data} lacks validation or test rows, so its models cannot be compared.")
-            elif picked.get(baseline):
+            elif picked.get(baseline) and len(models) > 1:
                 try:
                     entries |= _compare(sweep, entries, picked, baseline)
                 except ChoiceError as error:
-                    notes.append(f"{data} has no paired intervals: {error}")
+                    notes.append(f"{data} has no paired intervals. {error}")
             elif done and len(models) > 1:
                 notes.append(f"{data} has no paired intervals, as it has no finished run of {baseline}.")
             board += sorted(entries.values(), key=lambda entry: (entry.val is None, entry.val))
@@ -75,7 +82,7 @@ def _headline(scores: dict[str, Any]) -> str:
 
 
 def _pick(trials: list[Trial], results: dict[str, Any]) -> list[Trial]:
-    """The finished runs of the best settings, best first. One lucky seed does not compete with a mean of several."""
+    """The finished runs of the best settings, best first. Only the settings with the most finished seeds compete."""
 
     def loss(trial: Trial) -> float:
         return results[trial.name]["val"][_headline(results[trial.name]["val"])]
@@ -90,8 +97,12 @@ def _pick(trials: list[Trial], results: dict[str, Any]) -> list[Trial]:
 def _entry(
     sweep: Sweep, trials: list[Trial], picked: list[Trial], results: dict[str, Any], states: dict[str, State]
 ) -> Entry:
-    words = [states[trial.name].word for trial in trials]
-    counts: dict[str, Any] = {"runs": len(words), "finished": words.count("finished"), "failed": words.count("failed")}
+    statuses = [states[trial.name].status for trial in trials]
+    counts: dict[str, Any] = {
+        "runs": len(statuses),
+        "finished": statuses.count("finished"),
+        "failed": statuses.count("failed"),
+    }
     entry = Entry(trials[0].data, trials[0].model, **counts)
     if not picked:
         return entry
@@ -117,11 +128,28 @@ def _entry(
 def _compare(
     sweep: Sweep, entries: dict[str, Entry], picked: dict[str, list[Trial]], baseline: str
 ) -> dict[str, Entry]:
-    folders = {model: [sweep.folder(trial) for trial in trials] for model, trials in picked.items() if trials}
+    losses = {model: [_saved_losses(sweep.folder(trial)) for trial in trials] for model, trials in picked.items()}
     compared = {}
-    for model in folders.keys() - {baseline}:
-        mean, low, high = paired_interval(folders[model], folders[baseline])
-        compared[model] = replace(
-            entries[model], baseline=baseline, difference=mean, difference_low=low, difference_high=high
-        )
+    for model in picked.keys() - {baseline}:
+        if losses[model]:
+            mean, low, high = paired_interval(losses[model], losses[baseline])
+            compared[model] = replace(
+                entries[model], baseline=baseline, difference=mean, difference_low=low, difference_high=high
+            )
     return compared
+
+
+def _saved_losses(folder: RunFolder) -> pl.DataFrame:
+    """The run's `situation_losses`. They are saved in its folder, so that a second report is quick."""
+    path = folder.path / "situation_losses.parquet"
+    if not (path.exists() and path.stat().st_mtime >= folder.metrics.stat().st_mtime):
+        losses, scores = situation_losses(load(folder.path)), folder.results()["test"]
+        before, now = scores[_headline(scores)], mean_loss(losses)
+        if abs(now - before) > TOLERANCE:
+            raise ChoiceError(
+                f"{folder.path} scored {before:.4f}, and now scores {now:.4f}. If the model's code has changed, "
+                f"delete {folder.path.parent} and run the sweep again."
+            )
+        with atomic(path) as scratch:
+            losses.write_parquet(scratch)
+    return pl.read_parquet(path, glob=False)

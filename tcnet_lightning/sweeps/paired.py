@@ -1,71 +1,97 @@
-"""The difference between two models on the same test situations, with a bootstrap interval."""
+"""The difference between two models on the same test situations, with a confidence interval."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import torch
+import xxhash
 
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.core.files import atomic
-from tcnet_lightning.runtime.checkpoint import load
+from tcnet_lightning.core.schema import UNKNOWN
+from tcnet_lightning.runtime.checkpoint import Trained
 from tcnet_lightning.runtime.environment import default_accelerator
-from tcnet_lightning.runtime.run_folder import RunFolder
 
-RESAMPLES = 2000
 CONFIDENCE = 0.95
-TOLERANCE = 1e-3  # between a run's test score and the same on another device
+SCORE_NAMES = {"cross_entropy": "cross-entropy", "f1_loss": "F1 loss"}
+SITUATION_COLUMNS = ["situation", "candidates", "weight", "frequency", "chosen"]
+"""Two runs have the same test set if their `situation_losses` agree in these."""
 
 
-def paired_interval(runs: list[RunFolder], baseline: list[RunFolder]) -> tuple[float, float, float]:
-    """The mean, low and high of the runs' test score minus the baseline's. Each side is averaged over its seeds."""
-    frames = [losses_of(folder) for folder in (*runs, *baseline)]
-    if not all(frame.drop("loss").equals(frames[0].drop("loss")) for frame in frames):
-        raise ChoiceError("its runs were not tested on the same situations.")
-    losses = np.stack([frame["loss"].to_numpy() for frame in frames])
-    difference = losses[: len(runs)].mean(0) - losses[len(runs) :].mean(0)
-    return bootstrap(difference, frames[0]["weight"].to_numpy(), frames[0]["group"].to_numpy())
-
-
-def bootstrap(values: np.ndarray, weight: np.ndarray, group: np.ndarray) -> tuple[float, float, float]:
-    """A weighted mean and its percentile interval. Whole groups are drawn, as their situations are not independent."""
-    from scipy import stats
-
-    totals, weights = np.bincount(group, values * weight), np.bincount(group, weight)
-    totals, weights = totals[weights > 0], weights[weights > 0]
-    if len(weights) < 2:
-        raise ChoiceError("its test rows are all one group.")
-    low, high = stats.bootstrap(
-        (totals, weights),
-        lambda totals, weights, axis: totals.sum(axis) / weights.sum(axis),
-        paired=True,
-        n_resamples=RESAMPLES,
-        confidence_level=CONFIDENCE,
-        batch=max(1, 2**22 // len(weights)),
-        method="percentile",
-        random_state=np.random.default_rng(0),
-    ).confidence_interval
-    return float(totals.sum() / weights.sum()), float(low), float(high)
+class Interval(NamedTuple):
+    mean: float
+    low: float
+    high: float
 
 
 @torch.no_grad()
-def losses_of(folder: RunFolder) -> pl.DataFrame:
-    """The index, group, weight and loss of each test situation. They are kept, so that a second report is quick."""
-    path = folder.path / "test_losses.parquet"
-    if not (path.exists() and path.stat().st_mtime >= folder.metrics.stat().st_mtime):
-        trained = load(folder.path)
-        data, model = trained.prepare_data(), trained.model.to(default_accelerator())
-        batches = data.batches("test", device=model.device)
-        loss, index = np.zeros(len(data.store)), batches.situations
-        for batch in batches:
-            loss[batch.index.cpu().numpy()] = model.head.headline_losses(model, batch).cpu().numpy()
-        now = np.average(loss[index], weights=data.store.weight[index])
-        if abs(now - (saved := folder.results()["test"][model.head.headline])) > TOLERANCE:
-            raise ChoiceError(
-                f"{folder.path} scored {saved:.4f}, and now scores {now:.4f}. If the model's code has changed, "
-                f"delete {folder.path.parent} and run the sweep again."
-            )
-        columns = {"group": data.store.group, "weight": data.store.weight.astype(float), "loss": loss}
-        with atomic(path) as scratch:
-            pl.DataFrame({"index": index} | {name: every[index] for name, every in columns.items()}).write_parquet(
-                scratch
-            )
-    return pl.read_parquet(path, glob=False)
+def situation_losses(trained: Trained) -> pl.DataFrame:
+    """A row for each test situation, in an order that does not depend on the table's: what it is, and its loss."""
+    data, model = trained.prepare_data(), trained.model.to(default_accelerator())
+    if not data.summary["splits"]["test"]:
+        raise ChoiceError(f"The data of {trained.path} has no `test` rows.")
+    store, batches = data.store, data.batches("test", device=model.device)
+    loss, candidates = np.zeros(len(store)), np.zeros(len(store), int)
+    chosen = np.zeros(len(store), np.uint64)  # a hash of the chosen items' ids
+    unknown = np.zeros(len(store), bool)  # the model has no id for a chosen item
+    id_hashes = np.array([xxhash.xxh3_64_intdigest(name.encode()) for name in trained.schema.items.levels], np.uint64)
+    for batch in batches:
+        index = batch.index.cpu().numpy()
+        loss[index] = model.head.headline_losses(model, batch).cpu().numpy()
+        candidates[index] = batch.candidates.sum(1).cpu().numpy()
+        items, is_chosen = batch.item.cpu().numpy(), batch.chosen.cpu().numpy()
+        chosen[index] = (id_hashes[items] * is_chosen).sum(1)
+        unknown[index] = (is_chosen & (items == UNKNOWN)).any(1)
+    clusters = data.clusters()
+    frame = pl.DataFrame(
+        {
+            "situation": data.situation_ids(),
+            "candidates": candidates,
+            "chosen": pl.Series(chosen).set(pl.Series(unknown), None),
+            "weight": store.weight.astype(float),
+            "frequency": store.frequency.astype(float),
+            "cluster": np.arange(len(store)) if clusters is None else clusters.numpy(),
+            "loss": loss,
+        }
+    )
+    return frame[batches.situations].sort(SITUATION_COLUMNS, maintain_order=True)
+
+
+def mean_loss(losses: pl.DataFrame) -> float:
+    return float(np.average(losses["loss"], weights=losses["weight"]))
+
+
+def same_situations(one: pl.DataFrame, other: pl.DataFrame) -> bool:
+    """A null, for an item that is unknown to one of the models, agrees with anything."""
+    return len(one) == len(other) and all((one[name] == other[name]).all() for name in SITUATION_COLUMNS)
+
+
+def paired_interval(runs: Sequence[pl.DataFrame], baseline: Sequence[pl.DataFrame]) -> Interval:
+    """The test score of `runs` minus that of `baseline`. Each is the `situation_losses` of one or more seeds."""
+    # A run that was not told who chooses is still tested on the same people.
+    coarsest = min([*runs, *baseline], key=lambda losses: losses["cluster"].n_unique())
+    if not all(same_situations(losses, coarsest) for losses in (*runs, *baseline)):
+        raise ChoiceError("The runs were not tested on the same situations.")
+    ours, theirs = (np.mean([losses["loss"] for losses in side], axis=0) for side in (runs, baseline))
+    return clustered_mean(ours - theirs, *(coarsest[name].to_numpy() for name in ("weight", "cluster", "frequency")))
+
+
+def clustered_mean(values: np.ndarray, weight: np.ndarray, cluster: np.ndarray, frequency: np.ndarray) -> Interval:
+    """A weighted mean, with Student's interval from its cluster-robust standard error.
+
+    A situation that is a cluster by itself counts as `frequency` independent choices, which share its weight.
+    """
+    from scipy import stats
+
+    values, weight, cluster, frequency = (array[weight > 0] for array in (values, weight, cluster, frequency))
+    _, first, cluster, sizes = np.unique(cluster, return_index=True, return_inverse=True, return_counts=True)
+    copies = np.where(sizes == 1, frequency[first], 1)
+    count = copies.sum()
+    if count < 2:
+        raise ChoiceError("The test rows are all one group, and an interval needs two or more.")
+    mean = np.average(values, weights=weight)
+    residuals = np.bincount(cluster, weight * (values - mean)) / weight.sum()
+    variance = (residuals**2 / copies).sum() * count / (count - 1)
+    margin = stats.t.ppf((1 + CONFIDENCE) / 2, count - 1) * np.sqrt(variance)
+    return Interval(float(mean), float(mean - margin), float(mean + margin))

@@ -2,13 +2,14 @@
 
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from tcnet_lightning.core.figures import BLUE, GREY, ORANGE, figure, label
 from tcnet_lightning.sweeps.leaderboard import Entry
-from tcnet_lightning.sweeps.paired import CONFIDENCE
+from tcnet_lightning.sweeps.paired import CONFIDENCE, SCORE_NAMES
 
-SCORE_NAMES = {"cross_entropy": "cross-entropy", "f1_loss": "F1 loss"}
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 def draw(path: Path, entries: list[Entry], baseline: str) -> None:
@@ -29,18 +30,23 @@ def draw(path: Path, entries: list[Entry], baseline: str) -> None:
                     ax.set(xticks=[], xlabel="")
 
 
-def _scores(ax: Any, entries: list[Entry]) -> None:
+def _scores(ax: "Axes", entries: list[Entry]) -> None:
     for row, entry in enumerate(entries):
         if entry.test is not None:
             ax.errorbar(entry.test, row, xerr=entry.standard_error, fmt="o", color=GREY, capsize=3)
-    names = [label(e.model) + f" ({e.finished} of {e.runs} runs)" * (e.finished < e.runs) for e in entries]
-    ax.set_yticks(range(len(entries)), names)
+    ax.set_yticks(range(len(entries)), [_row_label(entry) for entry in entries])
     ax.set_ylim(len(entries) - 0.5, -0.5)
     ax.set_title(label(entries[0].data), loc="left", fontweight="bold")
     ax.set_xlabel(f"test {SCORE_NAMES.get(entries[0].score or '')} ± standard error over seeds")
 
 
-def _differences(ax: Any, entries: list[Entry], baseline: str) -> None:
+def _row_label(entry: Entry) -> str:
+    if entry.finished < entry.runs:
+        return f"{label(entry.model)} ({entry.finished} of {entry.runs} runs)"
+    return label(entry.model)
+
+
+def _differences(ax: "Axes", entries: list[Entry], baseline: str) -> None:
     for row, entry in enumerate(entries):
         mean, low, high = entry.difference, entry.difference_low, entry.difference_high
         if mean is not None and low is not None and high is not None:

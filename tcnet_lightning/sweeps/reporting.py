@@ -3,30 +3,36 @@
 import re
 from dataclasses import asdict, astuple, fields
 from itertools import groupby
+from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
+import pandas as pd
 import polars as pl
 
 from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError, nearest
 from tcnet_lightning.core.files import write_text
+from tcnet_lightning.data_modules.io.outputs import write_table
 from tcnet_lightning.runtime.tracking import Tracker, Wandb
 from tcnet_lightning.sweeps.layers import nest
 from tcnet_lightning.sweeps.leaderboard import Entry, leaderboard
-from tcnet_lightning.sweeps.paired import CONFIDENCE
-from tcnet_lightning.sweeps.plot import SCORE_NAMES, draw
+from tcnet_lightning.sweeps.paired import CONFIDENCE, SCORE_NAMES
+from tcnet_lightning.sweeps.plot import draw
 from tcnet_lightning.sweeps.trials import Sweep, problems, tally
 
 LEGEND = (
     "Lower is better. Settings are picked, and models ranked, on validation rows. Test scores are the mean ± its "
-    f"standard error over seeds. Brackets hold the paired {CONFIDENCE:.0%} bootstrap interval over test groups."
+    f"standard error over seeds. Brackets hold the paired {CONFIDENCE:.0%} interval, clustered by group."
 )
 
 
 def report(
-    sweep_dir: Any, /, baseline: str | None = None, wandb: Literal["disabled", "offline", "online"] | None = None
-) -> Any:
+    sweep_dir: str | PathLike[str],
+    /,
+    baseline: str | None = None,
+    wandb: Literal["disabled", "offline", "online"] | None = None,
+) -> pd.DataFrame:
     """Print a sweep's leaderboard, write it there as leaderboard.md, .csv and .png, and return it as a data frame.
 
     Args:
@@ -50,9 +56,8 @@ def report(
     for data, group in groupby(entries, lambda entry: entry.data):
         own = list(group)
         if not any(entry.finished or entry.failed for entry in own):
-            console.out.print(
-                line := f"{data}: none of its {sum(e.runs for e in own):,} runs has ended.", soft_wrap=True
-            )
+            line = f"{data}: none of its {sum(entry.runs for entry in own):,} runs has ended."
+            console.out.print(line, soft_wrap=True)
             markdown.append(_escaped(line))
             continue
         title, (header, *rows) = _table(data, own, baseline)
@@ -66,10 +71,7 @@ def report(
     draw(stem.with_suffix(".png"), entries, baseline)
     markdown += [*map(_escaped, notes), f"![The test scores]({stem.name}.png)\n"]
     write_text(stem.with_suffix(".md"), "\n\n".join(markdown))
-    # A spreadsheet would run a name that starts like a formula.
-    write_text(
-        stem.with_suffix(".csv"), frame.with_columns(pl.col(pl.String).str.replace(r"^\s*[=+@-]", "'$0")).write_csv()
-    )
+    write_table(frame, stem.with_suffix(".csv"))
     console.note(f"Saved as {stem}.md, .csv and .png.")
     _log(sweep, entries, stem.with_suffix(".png"), wandb)
     return frame.to_pandas()
@@ -86,7 +88,9 @@ def _table(data: str, entries: list[Entry], baseline: str) -> tuple[str, list[li
         test = number(entry.test) + number(entry.standard_error, " ± {:.4f}")
         bounds = entry.difference, entry.difference_low, entry.difference_high
         paired = "" if entry.difference is None else "{:+.4f} [{:+.4f}, {:+.4f}]".format(*bounds)
-        finished = f"{entry.finished}/{entry.runs}" + f", {entry.failed} failed" * bool(entry.failed)
+        finished = f"{entry.finished}/{entry.runs}"
+        if entry.failed:
+            finished += f", {entry.failed} failed"
         others = number(entry.val), number(entry.accuracy, "{:.3f}"), str(entry.seeds), finished, entry.settings or ""
         rows.append([entry.model, test, paired, *others])
     filled = [column for column in zip(*rows, strict=True) if any(column[1:])]
@@ -108,7 +112,7 @@ def _show(title: str, header: list[str], rows: list[list[str]]) -> None:
 
 
 def _escaped(text: str) -> str:
-    """Text that Markdown shows as it is. Neither `_` within a word nor brackets without a target mean anything."""
+    """Escape Markdown's syntax. An `_` inside a word and brackets without a link target need no escape."""
     return re.sub(r"[\\`*<>|&~$]|(?<![^\W_])_|_(?![^\W_])|(?<=\])[(:]", r"\\\g<0>", " ".join(text.split()))
 
 

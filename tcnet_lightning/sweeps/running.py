@@ -76,10 +76,13 @@ def sweep(
         with quiet_libraries():
             check(todo)
         if not dry_run:
-            _require_unchanged_data(whole, [trial for trial in wanted if states[trial.name].word == "finished"])
+            _require_unchanged_data(whole, [t for t in whole.trials if states[t.name].status == "finished"])
             whole.save()
         if slurm and todo:
-            shape = {"nodes": nodes or _most(todo, "num_nodes"), "ntasks-per-node": gpus or _most(todo, "devices")}
+            shape = {
+                "nodes": nodes or _largest(todo, "num_nodes"),
+                "ntasks-per-node": gpus or _largest(todo, "devices"),
+            }
             options = resources | shape | {"gres": gpus and f"gpu:{gpus}"}
             flags = [f"--{name}={value}" for name, value in options.items() if value]
             job_script = find_file(script) if script else ARRAY_SCRIPT
@@ -99,7 +102,7 @@ def sweep(
 
 
 def _select(trials: list[Trial], only: Sequence[str]) -> list[Trial]:
-    """Naming no data set takes them all, and so for the models."""
+    """The runs of the named data sets and models. If no data set is named, all are taken; likewise for models."""
     datasets, models = {trial.data for trial in trials}, {trial.model for trial in trials}
     for name in set(only) - datasets - models:
         raise ChoiceError(
@@ -123,8 +126,8 @@ def _require_unchanged_data(whole: Sweep, finished: list[Trial]) -> None:
             )
 
 
-def _most(trials: list[Trial], setting: str) -> int:
-    """The tasks of an array are all alike."""
+def _largest(trials: list[Trial], setting: str) -> int:
+    """The largest value of a trainer setting among the runs, as all tasks of an array get the same resources."""
     counts = [trial.config.get(f"trainer.{setting}", 1) for trial in trials]
     if not all(type(count) is int and count > 0 for count in counts):
         raise ChoiceError(f"With --slurm, `trainer.{setting}` must be a number. Or give --gpus and --nodes.")

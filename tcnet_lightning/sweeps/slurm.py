@@ -18,7 +18,7 @@ from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.files import write_text
 
 ARRAY_SCRIPT = Path(__file__).parents[1] / "slurm" / "array.sbatch"
-USUAL_ARRAY_SIZE = 1000  # for a dry run on a machine that reaches no cluster
+DEFAULT_ARRAY_SIZE = 1000  # for a dry run on a machine that reaches no cluster
 
 
 def live_runs(sweep_dir: Path) -> dict[str, str]:
@@ -38,11 +38,12 @@ def submit(
 ) -> None:
     """Users' text reaches `sbatch` as arguments and the job as lines of a file, so no shell ever interprets it."""
     jobs, size, previous = sweep_dir.absolute() / "jobs", _array_size(dry_run), None
+    throttle = f"%{concurrency}" if concurrency else ""
     for start in range(0, len(names), size):
         part, job = names[start : start + size], f"tcnet-{uuid.uuid4().hex[:10]}"
         listed = jobs / f"{job}.txt"
         command = ["sbatch", "--parsable", *options, f"--job-name={job}"]
-        command += [f"--array=0-{len(part) - 1}{f'%{concurrency}' * bool(concurrency)}"]
+        command += [f"--array=0-{len(part) - 1}{throttle}"]
         command += [f"--output={str(jobs).replace('%', '%%')}/%A_%a.out"]
         if concurrency and previous:  # the limit holds for one array, so the arrays take turns
             command.append(f"--dependency=afterany:{previous}")
@@ -66,10 +67,10 @@ def _array_size(dry_run: bool) -> int:
         config = _call("scontrol", "show", "config")
     except ChoiceError:
         if dry_run:
-            return USUAL_ARRAY_SIZE
+            return DEFAULT_ARRAY_SIZE
         raise
     limits = re.findall(r"(?:MaxArraySize *|max_array_tasks)= *(\d+)", config)
-    if not (size := min(map(int, limits), default=USUAL_ARRAY_SIZE)):
+    if not (size := min(map(int, limits), default=DEFAULT_ARRAY_SIZE)):
         raise ChoiceError("This cluster allows no job arrays. Run `tcnet sweep` without --slurm inside one job.")
     return size
 

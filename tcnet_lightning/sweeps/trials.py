@@ -23,12 +23,12 @@ ERROR = re.compile(r"^[\w.]*(?:Error|Exception)\b:? *(.*)", re.MULTILINE)
 
 
 class State(NamedTuple):
-    word: str  # finished, queued, running, failed, unfinished or not started
+    status: str  # finished, queued, running, failed, unfinished or not started
     reason: str = ""
 
     @property
     def needs_running(self) -> bool:
-        return self.word not in ("finished", "queued", "running")
+        return self.status not in ("finished", "queued", "running")
 
 
 @dataclass(frozen=True)
@@ -91,10 +91,10 @@ class Sweep:
         for data, trials in groupby(self.trials, lambda trial: trial.data):
             rows: dict[str, list[str]] = {}
             for trial in trials:
-                rows.setdefault(f"{trial.model} {trial.settings}", []).append(states[trial.name].word)
-            words = [word for row in rows.values() for word in row]
-            if len(rows) > LONG_TABLE and len(set(words)) == 1:
-                console.out.print(f"{data}: all {len(words):,} runs are {words[0]}.", soft_wrap=True)
+                rows.setdefault(f"{trial.model} {trial.settings}", []).append(states[trial.name].status)
+            statuses = [status for row in rows.values() for status in row]
+            if len(rows) > LONG_TABLE and len(set(statuses)) == 1:
+                console.out.print(f"{data}: all {len(statuses):,} runs are {statuses[0]}.", soft_wrap=True)
             else:
                 console.show_table(data, ["model", *seeds], [[name, *row] for name, row in rows.items()])
         for line in problems(states, ("failed",)):
@@ -118,17 +118,19 @@ def state_of(folder: RunFolder, in_queue: str | None = None) -> State:
 
 
 def tally(states: dict[str, State]) -> str:
-    words = [state.word for state in states.values()]
-    return f"{len(words):,} runs: {', '.join(f'{words.count(word):,} {word}' for word in sorted(set(words)))}."
+    statuses = [state.status for state in states.values()]
+    counts = ", ".join(f"{statuses.count(status):,} {status}" for status in sorted(set(statuses)))
+    return f"{len(statuses):,} runs: {counts}."
 
 
-def problems(states: dict[str, State], words: tuple[str, ...]) -> list[str]:
+def problems(states: dict[str, State], statuses: tuple[str, ...]) -> list[str]:
     """A line for the runs that share a state and its reason."""
     groups: dict[State, list[str]] = {}
     for name, state in states.items():
-        if state.word in words:
+        if state.status in statuses:
             groups.setdefault(state, []).append(name)
-    return [
-        f"{word.capitalize()}: {format_list(names, most=2)}{f' (see {LOG} there): {reason}' * bool(reason)}"
-        for (word, reason), names in groups.items()
-    ]
+    lines = []
+    for (status, reason), names in groups.items():
+        line = f"{status.capitalize()}: {format_list(names, most=2)}"
+        lines.append(f"{line} (see {LOG} there): {reason}" if reason else line)
+    return lines

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -150,6 +151,38 @@ def test_a_plain_fit_works_inside_an_allocation_of_two_tasks():
     job = call("sbatch", "--parsable", "--ntasks=2", f"--wrap=python -m tcnet_lightning fit {' '.join(FIT)}")
     wait_for_end(job)
     assert "Rank 0 of 1" in logs()
+
+
+def test_jobs_and_steps_started_from_an_interactive_shell_get_their_own_ranks():
+    """They inherit the variables of the shell's step, which has two tasks."""
+    run = tc.fit(config="trips.yaml", model="MNL", run_dir="run")
+    predict = "python -m tcnet_lightning predict --ckpt_path=run --input=trips.csv --devices=2"
+    script = f"""
+        set -e
+        [ "$SLURM_PROCID" = 0 ] || exit 0
+        python -m tcnet_lightning fit {" ".join(FIT)} --trainer.max_epochs=1
+        srun --overlap {predict} --output=step.csv
+        sbatch --wait --ntasks=3 --wrap="{predict} --output=job.csv"
+        sbatch --wait --cpus-per-task=1 "{ROOT}/slurm/nodes.sbatch" {" ".join(FIT)} --trainer.max_epochs=1
+    """
+    ours, terminal = os.openpty()
+    with open(ours), open(terminal) as keyboard, Path("shell.out").open("w") as out:  # noqa: PTH123
+        command = ["srun", "--pty", "--nodes=1", "--ntasks=2", "bash", "-c", script]
+        shell = subprocess.run(command, stdin=keyboard, stdout=out, stderr=out, timeout=600)
+    assert shell.returncode == 0, logs()
+    assert "Rank 0 of 1" in logs() and "Rank 0 of 2 on n1" in logs() and "Rank 1 of 2 on n2" in logs()
+    expected = list(tc.predict(run, "trips.csv")["probability"])
+    for name in ("step.csv", "job.csv"):
+        assert pl.read_csv(name)["probability"].to_list() == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that finds no GPU")
+def test_a_job_with_a_gpu_that_torch_cannot_use_stops_unless_it_chose_the_cpu():
+    command = ["sbatch", "--parsable", "--gres=gpu:1", "--cpus-per-task=1", ROOT / "slurm" / "fit.sbatch", *FIT]
+    wait_for_end(call(*command), "FAILED")
+    assert "SLURM gave this job a GPU" in logs() and not Path("runs").exists()
+    wait_for_end(call(*command, "--accelerator=cpu", "--run_dir=run", "--trainer.max_epochs=1"))
+    assert "Training on CPU" in logs() and json.loads(Path("run/metrics.json").read_text())["device"] == "CPU"
 
 
 def test_the_expedia_script_trains_on_a_file_in_that_layout():

@@ -3,14 +3,12 @@ import json
 import shutil
 from pathlib import Path
 
-import numpy as np
 import polars as pl
 import pytest
 import yaml
 from scipy import stats
 
 import tcnet_lightning as tc
-from tcnet_lightning.sweeps.paired import bootstrap, losses_of
 from tcnet_lightning.sweeps.plan import plan
 from tests.tables import trips, write_config
 
@@ -74,24 +72,11 @@ def test_missing_and_failed_runs_are_shown_and_a_lone_seed_does_not_win(sweep, t
         assert "no finished run of MNL" in text and "Not started: trips/MNL" in text
 
 
-def test_the_difference_is_weighted_and_drawn_by_whole_groups(sweep):
+def test_the_difference_is_that_of_the_weighted_scores(sweep):
     entries = board(sweep)
     entry = entries.loc[NAME]
     assert entry["difference"] == pytest.approx(entry["test"] - entries.loc["MNL", "test"], abs=1e-6)
     assert entry["difference_low"] < entry["difference"] < entry["difference_high"]
-    folder = sweep.folder(sweep.trials[0])
-    people = pl.read_csv(folder.split).filter(split="test")["situation"] // 4
-    assert sorted(losses_of(folder)["group"].unique_counts()) == sorted(people.unique_counts())
-
-
-def test_the_interval_has_the_normal_width_and_copies_do_not_narrow_it():
-    random = np.random.default_rng(0)
-    values, weight = random.normal(1, 2, 1000), random.exponential(size=1000)
-    mean, low, high = bootstrap(values, weight, np.arange(1000))
-    error = np.linalg.norm(weight * (values - mean)) / weight.sum()
-    assert mean == pytest.approx(np.average(values, weights=weight))
-    assert [mean - low, high - mean] == pytest.approx([1.96 * error] * 2, rel=0.1)
-    assert bootstrap(*(np.repeat(x, 5) for x in (values, weight, np.arange(1000)))) == pytest.approx((mean, low, high))
 
 
 def test_names_stay_text_and_the_leaderboard_reaches_wandb(sweep, tcnet):

@@ -41,11 +41,12 @@ def test_failed_runs_stop_no_other_and_only_they_are_done_again(tcnet):
     assert done.with_name("log.txt").read_text() == log
 
     trips(seed=1).write_csv("trips.csv")
-    assert "The files of trips have changed" in tcnet("sweep", "--config", "sweep.yaml", fails=True).err
+    for only in ([], ["--only", "Fragile"], ["--only", "late"]):  # Fragile has no finished run on trips
+        assert "The files of trips have changed" in tcnet("sweep", "--config", "sweep.yaml", *only, fails=True).err
 
 
 @pytest.mark.parametrize("name", ["mixed_precision", "multi_gpu", "multi_node"])
-def test_the_cluster_configs_train_when_put_on_one_processor(name):
+def test_the_cluster_configs_train_when_put_on_one_cpu(name):
     placement = {"accelerator": "cpu", "strategy": "auto", "devices": 1, "num_nodes": 1, "max_epochs": 1}
     run = tc.fit(config=[write_config(trips()), f"configs/cluster/{name}.yaml"], model="DeepMNL", trainer=placement)
     assert yaml.safe_load((run.path / "config.yaml").read_text())["trainer"]["precision"] == "bf16-mixed"

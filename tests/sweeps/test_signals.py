@@ -1,14 +1,17 @@
 """What a SLURM job does with signals, against a stand-in for `scontrol`. tests/slurm has the real one."""
 
 import os
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
 from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.runtime import signals
 from tcnet_lightning.runtime.cluster import SrunTasks, slurm_plugins
 
 SIGNAL_AT_FIRST_SLOW_IMPORT = """
@@ -61,6 +64,23 @@ def test_a_refused_requeue_is_reported():
     with job("SIGUSR1", scontrol="echo disabled >&2; exit 1") as process:
         process.stderr.readline()
         assert "would not requeue job 70: disabled" in process.stderr.readline()
+
+
+def test_listening_ends_with_its_block(monkeypatch):
+    def state():
+        signal.set_wakeup_fd(wakeup := signal.set_wakeup_fd(-1))
+        handlers = [signal.getsignal(number) for number in (signal.SIGUSR1, signal.SIGTERM)]
+        return wakeup, handlers, threading.enumerate(), os.listdir("/dev/fd"), set(signals.received)  # noqa: PTH208
+
+    monkeypatch.setenv("SLURM_JOB_ID", "70")
+    before = state()
+    with pytest.raises(KeyError), signals.listening():
+        with signals.listening():
+            signals.defer_termination()
+        signal.raise_signal(signal.SIGUSR1)
+        assert signals.received == {signal.SIGUSR1}
+        raise KeyError
+    assert state() == before
 
 
 @pytest.mark.parametrize(
