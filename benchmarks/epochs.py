@@ -85,7 +85,7 @@ def results(only: list[str]) -> Iterator[tuple[object, ...]]:
     for name, data, width, epochs in cases:
         if only and name not in only:
             continue
-        mixed = tc.TCNet(hidden_dim=width, plain=True)
+        mixed = tc.PaperTCNet(hidden_dim=width)
         mixed.attach(data.prepare() or data.schema)
         for precision in dict.fromkeys([mixed.default_precision(DEVICE), "32-true"]):
             predict = data is expedia and width == 128 and precision == "32-true"

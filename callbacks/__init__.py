@@ -1,1 +1,1 @@
-"""Lightning callbacks: the best epoch, checkpoints, progress and logging."""
+"""The Lightning callbacks with which `fit` fills a run folder: checkpoints, epochs' scores, progress and figures."""

@@ -9,6 +9,7 @@ import torch
 
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.figures import figure, label
+from tcnet_lightning.models.base import ChoiceModel
 
 TITLES = {
     "assortment": "Assortment → assortment",
@@ -24,12 +25,12 @@ class AttentionMap(NamedTuple):
     columns: list[str]
 
 
-def has_attention(model: Any) -> bool:
+def has_attention(model: ChoiceModel) -> bool:
     return hasattr(model.net, "attention")
 
 
 @torch.no_grad()
-def attention_maps(model: Any, batch: Batch, names: Sequence[str] | None = None) -> dict[str, AttentionMap]:
+def attention_maps(model: ChoiceModel, batch: Batch, names: Sequence[str] | None = None) -> dict[str, AttentionMap]:
     """The maps of a batch's first situation.
 
     Args:
@@ -38,12 +39,13 @@ def attention_maps(model: Any, batch: Batch, names: Sequence[str] | None = None)
     batch = batch.select(slice(1))
     names = names or [model.schema.items.levels[code] for code in batch.item[0].tolist()]
     offered, candidates = (mask[0].nonzero()[:, 0].tolist() for mask in (batch.offered, batch.candidates))
-    named = {slot: names[slot] + " (taken)" * (slot not in candidates) for slot in offered}
-    if model.head.sampled:
+    named = {slot: names[slot] if slot in candidates else f"{names[slot]} (taken)" for slot in offered}
+    if model.task.extra_slots:
         named[stop := batch.item.shape[1]] = "(stop)"
         candidates.append(stop)
+    attention: Any = model.net.attention
     axes = {"assortment": (offered, offered), "candidates": (candidates, candidates), "cross": (candidates, offered)}
-    layers = {layer: weights[0].mean(0).cpu().numpy() for layer, weights in model.net.attention(batch).items()}
+    layers = {layer: weights[0].mean(0).cpu().numpy() for layer, weights in attention(batch).items()}
     return {
         layer: AttentionMap(layers[layer][np.ix_(*slots)], *([named[slot] for slot in axis] for axis in slots))
         for layer, slots in axes.items()
@@ -88,7 +90,7 @@ def _heat_map(axes: Any, title: str, one: AttentionMap, points: float) -> None:
     axes.set_axis_off()
     axes.pcolormesh(one.weights, cmap="Blues", vmin=0, vmax=highest)
     axes.invert_yaxis()
-    scale = f"shades from 0 to {highest:.2g}" + "; most attended items" * bool(cropped)
+    scale = f"shades from 0 to {highest:.2g}" + ("; most attended items" if cropped else "")
     axes.text(0.5, 1.02, f"{title}\n{scale}", transform=axes.transAxes, ha="center", va="bottom")
     for position, name in enumerate(one.rows):
         axes.text(0, position + 0.5, f"{label(name)} ", size=points, ha="right", va="center")

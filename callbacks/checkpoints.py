@@ -4,29 +4,37 @@ import time
 from typing import Any
 
 import polars as pl
-from lightning.pytorch import Trainer
+from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
-from tcnet_lightning.callbacks.best import BestEpoch
-from tcnet_lightning.callbacks.history import History
+from tcnet_lightning.checkpoints import files
 from tcnet_lightning.core.files import write_text
-from tcnet_lightning.runtime import checkpoint
+from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.runtime.run_folder import RunFolder
 
 SECONDS_BETWEEN_SAVES = 2
 
 
 class Checkpoints(Checkpoint):
-    """Lightning resumes exactly only from an epoch's end, so no checkpoint is written anywhere else."""
+    """Writes `last.ckpt`, `best.ckpt` and `metrics.csv`, so that they agree and a resumed run lists each epoch once.
 
-    def __init__(self, folder: RunFolder, contents: dict[str, Any], best: BestEpoch, history: History) -> None:
-        self.folder, self.contents, self.best, self.history = folder, contents, best, history
+    Lightning resumes exactly only from an epoch's end. Its `ModelCheckpoint` can wait some seconds between files only
+    by saving in mid-epoch, and a file after every epoch would cost a small table more than its training.
+    """
+
+    def __init__(self, folder: RunFolder, model: ChoiceModel) -> None:
+        self.folder, self.model = folder, model
+        self.epochs: list[dict[str, float]] = []
         self.saved_at, self.saved_best = -float("inf"), -1
 
-    def on_save_checkpoint(self, trainer: Trainer, model: Any, saved: dict[str, Any]) -> None:
-        saved.update(self.contents)
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self.started = time.perf_counter()
 
-    def on_train_epoch_end(self, trainer: Trainer, model: Any) -> None:
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        scores = {name: float(value) for name, value in sorted(trainer.callback_metrics.items())}
+        self.epochs.append(
+            {"epoch": trainer.current_epoch + 1, **scores, "seconds": time.perf_counter() - self.started}
+        )
         final = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
         if trainer.strategy.broadcast(final or time.monotonic() - self.saved_at > SECONDS_BETWEEN_SAVES):
             self.save(trainer)
@@ -35,10 +43,21 @@ class Checkpoints(Checkpoint):
         """Call this on every rank, at an epoch's end."""
         trainer.save_checkpoint(self.folder.last, weights_only=False)
         if trainer.is_global_zero:
-            write_text(self.folder.epochs, pl.DataFrame(self.history.epochs, infer_schema_length=None).write_csv())
-            if self.best.epoch != self.saved_best:
-                self.save_best(self.best.weights)
-        self.saved_at, self.saved_best = time.monotonic(), self.best.epoch
+            write_text(self.folder.epochs, pl.DataFrame(self.epochs, infer_schema_length=None).write_csv())
+            if self.model.best.step != self.saved_best:
+                self._save_best(self.model.best.weights)
+        self.saved_at, self.saved_best = time.monotonic(), self.model.best.step
 
-    def save_best(self, weights: dict[str, Any]) -> None:
-        checkpoint.write(self.contents | {"state_dict": weights, "epoch": self.best.epoch}, self.folder.best)
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        """The first hook after the model has finished itself."""
+        if trainer.is_global_zero:
+            self._save_best(self.model.state_dict())
+
+    def _save_best(self, weights: dict[str, Any]) -> None:
+        files.write(self.model.contents() | {"state_dict": weights, "epoch": self.model.best.epoch}, self.folder.best)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"epochs": self.epochs}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.epochs = state_dict["epochs"]

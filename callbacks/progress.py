@@ -3,9 +3,10 @@
 import time
 from typing import Any
 
-from lightning.pytorch import Callback, Trainer
+from lightning.pytorch import Callback, LightningModule, Trainer
 
 from tcnet_lightning.core import console
+from tcnet_lightning.models.best_epoch import MONITOR
 
 SECONDS_BETWEEN_LINES = 15
 
@@ -14,23 +15,23 @@ class TrainingProgress(Callback):
     def __init__(self) -> None:
         self.bar = console.progress()
 
-    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+    def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
         self.status, self.last_line = type(model).__name__, time.monotonic()
         self.task = self.bar.add_task(self.status, total=trainer.estimated_stepping_batches)
         if trainer.is_global_zero and not self.bar.disable:
             self.bar.start()
 
-    def on_train_batch_end(self, trainer: Trainer, model: Any, outputs: Any, batch: Any, step: int) -> None:
+    def on_train_batch_end(self, trainer: Trainer, model: LightningModule, outputs: Any, batch: Any, step: int) -> None:
         if not self.bar.disable:
             self.bar.update(self.task, completed=trainer.global_step, description=self.status)
         elif trainer.is_global_zero and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
             self.last_line = time.monotonic()
             console.note(f"{self.status}; now at step {step + 1} of {trainer.num_training_batches} in the next")
 
-    def on_train_epoch_end(self, trainer: Trainer, model: Any) -> None:
-        if score := model.latest.get(name := model.head.monitor):
+    def on_train_epoch_end(self, trainer: Trainer, model: LightningModule) -> None:
+        if score := trainer.callback_metrics.get(MONITOR):
             epoch = f"epoch {trainer.current_epoch + 1} of at most {trainer.max_epochs}"
-            self.status = f"{type(model).__name__}, {epoch}, {name.replace('_', ' ')} {score:.4f}"
+            self.status = f"{type(model).__name__}, {epoch}, cross-entropy {score:.4f}"
 
     def on_train_end(self, *_: Any) -> None:
         if self.bar.live.is_started:

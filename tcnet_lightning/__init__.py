@@ -1,15 +1,5 @@
 """Predict what people choose from what they are offered."""
 
-from typing import Any
+import lazy_loader
 
-from tcnet_lightning import catalogue
-
-
-def __getattr__(name: str) -> Any:
-    if name not in catalogue.PUBLIC:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return catalogue.find(name)
-
-
-def __dir__() -> list[str]:
-    return sorted(catalogue.PUBLIC)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,80 +1,42 @@
-"""Where the public names live. Nothing is imported until it is used, so that `--help` is instant."""
+"""The commands, and the classes that configs may name. Nothing is imported until it is used."""
 
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 from tcnet_lightning.core.errors import ChoiceError, nearest
 
-
-class Command(NamedTuple):
-    module: str  # holds a function of the command's name
-    summary: str
-
-
 COMMANDS = {
-    "fit": Command("training.fitting", "Train a model, and score it on validation and test rows."),
-    "validate": Command("inference.scoring", "Score a trained model on its validation rows."),
-    "test": Command("inference.scoring", "Score a trained model on its test rows."),
-    "predict": Command("inference.prediction", "Give the probability of each row of a table."),
-    "export": Command("inference.exporting", "Write a trained model as one ONNX file."),
-    "check": Command("training.checking", "Check the data without training. `tcnet check TABLE` proposes a config."),
-    "sweep": Command("sweeps.running", "Run data × models × grid × seeds, here or as a SLURM array."),
-    "report": Command("sweeps.reporting", "Make the leaderboard of a sweep."),
-    "compare": Command("sweeps.comparing", "Compare the test scores of runs, with paired intervals."),
-    "explain": Command("analyses.explaining", "Draw attention maps, item latents and calibration."),
-    "paper": Command("appendix.running", "Run one of the paper's analyses."),
-    "whatif": Command("decisions.scenarios", "Give shares and revenue before and after a change."),
-    "elasticity": Command("decisions.elasticities", "Give the response of shares to a numeric feature."),
-    "wtp": Command("decisions.willingness", "Give the willingness to pay for a feature."),
-    "curve": Command("decisions.curves", "Give shares and revenue along a range of a feature."),
-    "optimize": Command("decisions.assortments", "Find the assortment and prices with the highest revenue."),
-    "demo": Command("training.demonstration", "Train on simulated hotel searches, and compare with the truth."),
+    "fit": "Train a model, and score it on validation and test rows.",
+    "validate": "Score a trained model on its validation rows.",
+    "test": "Score a trained model on its test rows.",
+    "predict": "Give the probability of each row of a table.",
+    "export": "Write a trained model as one ONNX file.",
+    "check": "Check the data without training. `tcnet check TABLE` proposes a config.",
+    "sweep": "Run data × models × grid × seeds, here or as a SLURM array.",
+    "report": "Make the leaderboard of a sweep.",
+    "compare": "Compare the test scores of runs, with paired intervals.",
+    "explain": "Draw attention maps, item latents and calibration.",
+    "paper": "Run one of the paper's analyses.",
+    "whatif": "Give shares and revenue before and after a change.",
+    "elasticity": "Give the response of shares to a numeric feature.",
+    "wtp": "Give the willingness to pay for a feature.",
+    "curve": "Give shares and revenue along a range of a feature.",
+    "optimize": "Find the assortment and prices with the highest revenue.",
+    "demo": "Train on simulated hotel searches, and compare with the truth.",
 }
+"""Each is the public function of its name."""
 
-CLASSES = {
-    "ChoiceModel": "models.base",
-    "TCNet": "models.tcnet",
-    "MNL": "models.mnl",
-    "DeepMNL": "models.deep_mnl",
-    "AssortNet": "models.assortnet",
-    "SDANet": "models.sdanet",
-    "FATENet": "models.fatenet",
-    "MixedMNL": "models.mixed_mnl",
-    "DLCL": "models.dlcl",
-    "ChoiceData": "data_modules.base",
-    "LongTable": "data_modules.long",
-    "WideTable": "data_modules.wide",
-    "BasketTable": "data_modules.basket",
-    "Car": "data_modules.public.car",
-    "Sushi": "data_modules.public.sushi",
-    "SFWork": "data_modules.public.san_francisco",
-    "SFShop": "data_modules.public.san_francisco",
-    "Hotel": "data_modules.public.hotel",
-    "Bakery": "data_modules.public.bakery",
-    "ExpediaBook": "data_modules.public.expedia",
-    "ExpediaClick": "data_modules.public.expedia",
-    "Swissmetro": "data_modules.public.swissmetro",
-    "ModeCanada": "data_modules.public.modecanada",
-}
-"""Models and data classes, which configs may name without their module."""
-
-OTHERS = {
-    "Batch": "core.batch",
-    "ChoiceError": "core.errors",
-    "ItemRows": "nets.inputs.rows",
-    "Recipe": "models.recipe",
-    "Schema": "core.schema",
-    "complete_baskets": "inference.baskets",
-    "sample_baskets": "inference.baskets",
-    "load": "runtime.checkpoint",
-    "simulate_hotels": "data_modules.simulator",
-}
-
-PUBLIC = {name: command.module for name, command in COMMANDS.items()} | CLASSES | OTHERS
+CLASSES = (
+    *("TCNet", "PaperTCNet", "MNL", "DeepMNL", "AssortNet", "SDANet", "FATENet", "MixedMNL", "DLCL"),
+    *("LongTable", "WideTable", "BasketTable"),
+    *("Car", "Sushi", "SFWork", "SFShop", "Hotel", "Bakery", "ExpediaBook", "ExpediaClick", "Swissmetro", "ModeCanada"),
+)
+"""Models and data classes, which configs and checkpoints name without their module."""
 
 
 def find(name: str) -> Any:
-    return getattr(import_module(f"tcnet_lightning.{PUBLIC[name]}"), name)
+    """A public name, as listed in `__init__.pyi`."""
+    return getattr(import_module("tcnet_lightning"), name)
 
 
 def find_class(name: str) -> type:

@@ -32,7 +32,7 @@ def fit(frame, model, run_dir, task="multi", epochs=2, data=None, **settings):
 
 def paper_net(**init_args):
     """Settings for `fit` that give the paper's small, plain TCNet, at a rate that suits a few epochs."""
-    model = {"class_path": "TCNet", "init_args": {"hidden_dim": 16, "num_heads": 2} | init_args}
+    model = {"class_path": "PaperTCNet", "init_args": {"hidden_dim": 16, "num_heads": 2} | init_args}
     return {"model": model, "config": "configs/paper/tcnet.yaml", "training": {"learning_rate": 0.01, "thresholds": []}}
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import tcnet_lightning as tc
-from tcnet_lightning.training.config import RunConfig, as_flags
+from tcnet_lightning.training.config import RunConfig
 from tests.tables import trips, write_config
 
 
@@ -14,7 +14,7 @@ class Wide(tc.ChoiceModel):
 
 
 def model_of(*flags, **settings):
-    return RunConfig(as_flags(write_config(trips(5)), flags, settings)).model
+    return RunConfig.of(write_config(trips(5)), flags, settings).model
 
 
 @pytest.mark.parametrize("how", [{"model": f"{__name__}.Wide"}, {"model": Wide()}])

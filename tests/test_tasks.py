@@ -108,7 +108,7 @@ def test_multi_scores_follow_from_predictions(runs, head, tcnet):
 
     trained = tc.load(run)
     (batch,) = trained.prepare_data().batches("test")
-    losses = trained.model.head.headline_losses(trained.model, batch)
+    losses = trained.model.task.headline_losses(trained.model.net, batch)
     assert np.average(losses, weights=batch.weight) == pytest.approx(scores["f1_loss"])
 
 

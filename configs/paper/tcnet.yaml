@@ -3,9 +3,8 @@
 # The paper tunes the width over 32, 128 and 256, the heads over 4, 8, 16 and 32, and the rate over 0.001, 0.0005 and 0.0001.
 batch_size: 256
 model:
-  class_path: TCNet
+  class_path: PaperTCNet
   init_args:
-    plain: true
     hidden_dim: 32
     num_heads: 4
     dropout: 0.1

@@ -25,7 +25,7 @@ from tcnet_lightning.runtime.run_folder import RunFolder
 
 WIDTH = {"model.hidden_dim": 32}
 MODELS: dict[str, dict[str, Any]] = {
-    "TCNet": WIDTH,
+    "PaperTCNet": WIDTH,
     "DeepMNL": WIDTH,
     "AssortNet": WIDTH,
     "SDANet": WIDTH,
@@ -57,7 +57,7 @@ def timing(study: Study) -> pl.DataFrame:
         runs = replace(study, folder=Path(scratch))
         seconds = {}
         for name, settings in MODELS.items():
-            run = runs.fit(name, data, ({} if name == "TCNet" else {"model": name}) | settings, epochs=4)
+            run = runs.fit(name, data, ({} if name == "PaperTCNet" else {"model": name}) | settings, epochs=4)
             epochs = pl.read_csv(RunFolder(run.path).epochs)["seconds"].to_numpy()
             seconds[name] = float(np.median(epochs[len(epochs) > 1 :]))  # the first one warms up
         data.prepare()

@@ -18,8 +18,8 @@ from tcnet_lightning.inference.prediction import read_input
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.runtime.checkpoint import Trained, load
 from tcnet_lightning.runtime.environment import default_accelerator
+from tcnet_lightning.tasks.decoding import BasketDecoder
 from tcnet_lightning.tasks.metrics import purchasable
-from tcnet_lightning.tasks.steps import Steps
 
 SLOTS_AT_ONCE = 2**21
 ADDED = ("draw", "step", "probability")
@@ -63,7 +63,7 @@ def _baskets(
     model, schema = trained.model.eval().to(default_accelerator()), trained.schema
     if draws < 1 or (items is not None and items < 1):
         raise ChoiceError("`draws` and `items` must be 1 or more.")
-    if schema.task == "single" and items not in (None, 1):
+    if model.task.single_choice and items not in (None, 1):
         raise ChoiceError("This model was trained to choose one item. For baskets, train with `sequential` or `multi`.")
     if _is_stepless(model) and (items or random is None):
         raise ChoiceError(
@@ -75,7 +75,7 @@ def _baskets(
         raise ChoiceError(f"The output has a column {clash.pop()!r} of its own, so no id column can have that name.")
     store, parts = encode(table, schema), [np.zeros((5, 0))]
     for batch in Batches(Slicer(store, model.device), np.flatnonzero(store.sizes > store.total(store.taken))):
-        for picks in _picks(model, batch, items or (None if schema.task == "multi" else 1), draws, random):
+        for picks in _picks(model, batch, items or (None if model.task.whole_basket else 1), draws, random):
             parts.append(picks.cpu().numpy())
     situation, slot, draw, step, probability = np.concatenate(parts, 1)
     situation = situation.astype(int)
@@ -86,7 +86,7 @@ def _baskets(
 
 
 def _is_stepless(model: ChoiceModel) -> bool:
-    return model.schema.task == "multi" and not model.head.sampled
+    return model.task.whole_basket and not model.task.stepwise
 
 
 def _picks(
@@ -106,7 +106,9 @@ def _picks(
             going = slot < width
             yield baskets[going], slot[going], chances[going, slot[going]]
 
-    source = model.probabilities(batch) if _is_stepless(model) else Steps(model, batch)
+    source = (
+        model.probabilities(batch) if _is_stepless(model) else BasketDecoder(model.net, batch, model.schema.no_purchase)
+    )
     width, real = batch.item.shape[1], purchasable(batch, model.schema.no_purchase)
     for numbers in torch.arange(len(batch) * draws, device=model.device).split(SLOTS_AT_ONCE // width):
         for step, (baskets, slot, chance) in enumerate(steps(numbers // draws), 1):

@@ -19,7 +19,8 @@ from tcnet_lightning.data_modules.validation.table import Table
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.runtime import cluster
 from tcnet_lightning.runtime.checkpoint import Trained, load
-from tcnet_lightning.runtime.environment import default_accelerator, keep_freed_memory
+from tcnet_lightning.runtime.environment import default_accelerator
+from tcnet_lightning.tasks.baskets import BasketTask
 
 
 def predict(
@@ -59,7 +60,7 @@ def predict(
 def read_input(trained: Trained, source: Source, taken: str | None = None, **more: Any) -> Table:
     """Check a table to predict on, and say what in it the model has not seen."""
     schema = trained.schema
-    task = "sequential" if trained.model.head.sampled else schema.task  # the stop head can complete a basket
+    task = "sequential" if trained.model.task.stepwise else schema.task  # the stop head can complete a basket
     table = check(trained.data.input_rows(source, taken, **more), task, schema.no_purchase, schema)
     for text in (*missing_notes(table), *unseen_notes(table, schema)):
         console.note(text)
@@ -71,7 +72,6 @@ def probabilities(
     model: ChoiceModel, store: Store, bar: Any = None, device: Any = None, rank: int = 0, world_size: int = 1
 ) -> np.ndarray:
     """[R] the probability of each row of a store. It is 0 in situations with no candidate, and in other ranks'."""
-    keep_freed_memory()
     model = model.eval().to(device or default_accelerator())
     situations = np.flatnonzero(store.sizes > store.total(store.taken))
     batches = Batches(Slicer(store, model.device), situations[rank::world_size])
@@ -97,8 +97,8 @@ def _as_rows(trained: Trained, table: Table, store: Store, flat: np.ndarray) -> 
         frame = pl.concat([frame.cast({item: pl.String}), added])
         probability = np.append(probability, flat[store.offsets[1:] - 1][order])
     frame = frame.with_columns(probability=probability)
-    if trained.schema.task == "multi":
-        predicted = trained.model.head.predicted(torch.from_numpy(probability)).numpy()
+    if isinstance(task := trained.model.task, BasketTask):
+        predicted = task.predicted(torch.from_numpy(probability)).numpy()
         if trained.schema.no_purchase:
             predicted[len(table.typed) :] = (table.count(predicted[table.row]) == 0)[order]
         frame = frame.with_columns(predicted=predicted.astype(np.int8))

@@ -13,6 +13,7 @@ from tcnet_lightning.data_modules.storage.batching import Batches
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.runtime.checkpoint import load
 from tcnet_lightning.runtime.environment import default_accelerator
+from tcnet_lightning.tasks.base import ChoiceTask, Net
 
 
 def validate(ckpt_path: Any) -> dict[str, float]:
@@ -58,11 +59,11 @@ def _score(model: ChoiceModel, batches: Batches) -> list[dict[str, float]]:
     def indifferent(batch: Batch) -> Tensor:
         return torch.zeros(1, *batch.offered.shape, device=model.device)
 
-    pairs = (model.head, model.eval()), (model.head.uniform(), indifferent)
-    rivals = [(head, utilities, head.new_scores().to(model.device)) for head, utilities in pairs]
+    pairs: list[tuple[ChoiceTask, Net]] = [(model.task, model.eval().net), (model.task.uniform(), indifferent)]
+    rivals = [(task, net, task.new_scores().to(model.device)) for task, net in pairs]
     for batch in batches:
-        for head, utilities, scores in rivals:
-            head.score(scores, utilities, batch)
+        for task, net, scores in rivals:
+            task.score(scores, net, batch)
     return [{name: float(value) for name, value in scores.compute().items()} for *_, scores in rivals]
 
 

@@ -25,7 +25,7 @@ class AssortNet(Baseline):
         self.hidden_dim, self.item_ids = hidden_dim, item_ids
 
     def build(self, schema: Schema) -> nn.Module:
-        return AssortNetwork(schema, self.hidden_dim, self.item_ids)
+        return AssortNetwork(schema, self.hidden_dim, self.architecture["item_ids"])
 
     def default_recipe(self, schema: Schema) -> Recipe:
         recipe = super().default_recipe(schema)

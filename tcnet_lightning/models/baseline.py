@@ -1,21 +1,25 @@
 """The training recipe that the paper's baselines share."""
 
 from math import ceil
+from typing import Any
 
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.recipe import Recipe
+from tcnet_lightning.nets.inputs.rows import uses_ids
 
 BATCH_SIZE = 256
 LINEAR_RATE = 0.02  # without hidden layers, each weight has further to go
 
 
 class Baseline(ChoiceModel):
-    def attach(self, schema: Schema) -> None:
+    item_ids: bool | None
+
+    def resolve(self, schema: Schema) -> dict[str, Any]:
         if (width := self.hparams.get("hidden_dim", 1)) < 1:
             raise ChoiceError(f"`hidden_dim` must be 1 or more, not {width}.")
-        super().attach(schema)
+        return {"item_ids": uses_ids(schema, self.item_ids)}
 
     def default_recipe(self, schema: Schema) -> Recipe:
         """Lengths are set in steps, so that small tables converge too. Weight decay fades as the table grows,

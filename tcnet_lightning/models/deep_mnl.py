@@ -20,4 +20,4 @@ class DeepMNL(Baseline):
         self.hidden_dim, self.item_ids = hidden_dim, item_ids
 
     def build(self, schema: Schema) -> nn.Module:
-        return DeepMNLNetwork(schema, self.hidden_dim, self.item_ids)
+        return DeepMNLNetwork(schema, self.hidden_dim, self.architecture["item_ids"])

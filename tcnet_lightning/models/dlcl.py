@@ -16,4 +16,4 @@ class DLCL(MixedMNL):
     """
 
     def build(self, schema: Schema) -> nn.Module:
-        return DLCLNetwork(schema, self.item_ids)
+        return DLCLNetwork(schema, self.architecture["item_ids"], self.item_ids is not False)

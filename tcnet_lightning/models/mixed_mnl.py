@@ -1,11 +1,11 @@
 """The MixedMNL baseline."""
 
 from dataclasses import replace
-from typing import Any
 
 from torch import nn
 
 from tcnet_lightning.core.schema import Schema
+from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.logit import solve
 from tcnet_lightning.models.baseline import LINEAR_RATE, Baseline
 from tcnet_lightning.models.mnl import solver_inputs
@@ -29,12 +29,12 @@ class MixedMNL(Baseline):
         self.item_ids, self.warm_start = item_ids, warm_start
 
     def build(self, schema: Schema) -> nn.Module:
-        return MixedMNLNetwork(schema, self.item_ids)
+        return MixedMNLNetwork(schema, self.architecture["item_ids"], self.item_ids is not False)
 
     def default_recipe(self, schema: Schema) -> Recipe:
         """Weight decay would undo the warm start, and a linear model has no spare size to lose."""
         return replace(super().default_recipe(schema), learning_rate=LINEAR_RATE, weight_decay=0.0)
 
-    def before_training(self, data: Any) -> None:
+    def before_training(self, data: ChoiceData) -> None:
         if self.warm_start:
-            solve(self.net.shared, **solver_inputs(data))
+            solve(self.net.shared, **solver_inputs(data, self.sum_over_ranks))

@@ -1,6 +1,7 @@
-"""The multinomial logit, solved by Newton's method before the one epoch that validates and saves it."""
+"""The multinomial logit, solved by Newton's method."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
@@ -8,12 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from tcnet_lightning.core import console
-from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.core.schema import Schema
+from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.logit import Estimates, estimate
-from tcnet_lightning.models.base import ChoiceModel
-from tcnet_lightning.models.recipe import Recipe
+from tcnet_lightning.models.solved import SolvedModel
 from tcnet_lightning.nets.mnl import MNLNetwork
 
 if TYPE_CHECKING:
@@ -23,17 +23,13 @@ SOLVER_TOKENS = 131_072
 SHOWN_TERMS = 25
 
 
-def solver_inputs(data: Any) -> dict[str, Any]:
-    """The arguments of `logit.solve` and `logit.estimate` for a data module that a Trainer is fitting."""
-
-    def reduce(tensor: Tensor) -> Tensor:
-        return data.trainer.strategy.reduce(tensor, reduce_op="sum")
-
+def solver_inputs(data: ChoiceData, reduce: Callable[[Tensor], Tensor]) -> dict[str, Any]:
+    """The arguments of `logit.solve` and `logit.estimate`, with this rank's batches."""
     train, validation = (replace(data.batches(split), scoring_tokens=SOLVER_TOKENS) for split in ("train", "val"))
     return {"train": train, "validation": validation, "reduce": reduce}
 
 
-class MNL(ChoiceModel):
+class MNL(SolvedModel):
     """The multinomial logit: item features, item constants, and customer features × item.
 
     Args:
@@ -67,12 +63,9 @@ class MNL(ChoiceModel):
         """Columns term, coefficient, std_error, z and p, in the units of the user's table."""
         return self.estimates.frame()
 
-    def setup(self, stage: str) -> None:
-        if not self.trainer.datamodule.summary["splits"]["val"]:  # type: ignore[attr-defined]
-            self.trainer.limit_val_batches = 0  # there is no epoch to pick, and the training rows are scored at the end
-
-    def before_training(self, data: Any) -> None:
-        self._estimates = estimate(self.net, clusters=data.clusters(), **solver_inputs(data))
+    def solve(self, data: ChoiceData) -> float:
+        self._estimates = estimate(self.net, clusters=data.clusters(), **solver_inputs(data, self.sum_over_ranks))
+        return -self._estimates.log_likelihood / self._estimates.situations
 
     def show(self) -> None:
         found, table = self.estimates, self.coefficients()
@@ -92,16 +85,6 @@ class MNL(ChoiceModel):
             )
         for text in found.notes:
             console.note(text)
-
-    def default_recipe(self, schema: Schema) -> Recipe:
-        return Recipe(max_epochs=1)
-
-    def rate_factor(self, epoch: int) -> float:
-        return 0.0  # no recipe may move the solution
-
-    def training_step(self, batch: Batch) -> Tensor:
-        self.trainer.should_stop = True
-        return super().training_step(batch)
 
     def get_extra_state(self) -> Tensor:
         """The estimates as JSON bytes, so that they go wherever the weights go."""

@@ -36,3 +36,5 @@ class Recipe:
             positive = name in ("batch_size", "max_epochs", "learning_rate", "decay", "decay_epochs")
             if isinstance(value, int | float) and not (value > 0 if positive else value >= 0):
                 raise ChoiceError(f"`{name}` must be {'above 0' if positive else '0 or more'}, not {value}.")
+        if not all(0 <= threshold < 1 for threshold in self.thresholds):
+            raise ChoiceError(f"`thresholds` must be at least 0 and below 1, not {self.thresholds}.")

@@ -20,4 +20,4 @@ class SDANet(Baseline):
         self.hidden_dim, self.item_ids = hidden_dim, item_ids
 
     def build(self, schema: Schema) -> nn.Module:
-        return SDANetwork(schema, self.hidden_dim, self.item_ids)
+        return SDANetwork(schema, self.hidden_dim, self.architecture["item_ids"])

@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 from tcnet_lightning.core import console
-from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.logit import solve
 from tcnet_lightning.models.base import ChoiceModel
@@ -16,12 +15,12 @@ from tcnet_lightning.models.mnl import solver_inputs
 from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.nets.inputs.rows import ONE_HOT_LEVELS
 from tcnet_lightning.nets.tcnet.ensemble import TCEnsemble
-from tcnet_lightning.nets.tcnet.paper import TCNetwork, prefers_bfloat16
+from tcnet_lightning.nets.tcnet.paper import prefers_bfloat16
 from tcnet_lightning.optim.blending import blend
 from tcnet_lightning.optim.boosting import boost
 from tcnet_lightning.optim.muon import Muon
-from tcnet_lightning.tasks.basket_heads import StopHead
-from tcnet_lightning.tasks.heads import Head
+from tcnet_lightning.tasks.base import ChoiceTask
+from tcnet_lightning.tasks.stop import StopBaskets, default_samples
 
 COMPUTE_BUDGET = 9_000_000  # training rows × members × epochs, about a minute on two cores
 MAX_MEMBERS = 4
@@ -35,14 +34,13 @@ class TCNet(ChoiceModel):
     Args:
         hidden_dim: The width of every layer.
         num_heads: Attention heads. They must divide the width.
-        dropout: The share of each sublayer's outputs dropped in training. Unless `plain`, features drop out too.
+        dropout: The share of each sublayer's outputs dropped in training. Features drop out too.
         item_ids: Whether the item's id is an input. By default it is, unless a large catalogue has features.
         candidate_flag: Tell the assortment encoder which items are still candidates.
         head: For `multi`: `threshold` judges each item alone, and `stop` picks items in turn until it picks stop.
         samples: For the stop head: the baskets drawn for each situation, to estimate its items' probabilities.
             By default 64 to 256, by the size of the sets.
         members: The size of the ensemble. By default it is larger on small tables.
-        plain: The net exactly as in the paper, trained with Adam: no encodings, logit, trees or ensemble.
     """
 
     def __init__(
@@ -55,36 +53,34 @@ class TCNet(ChoiceModel):
         head: Literal["threshold", "stop"] = "threshold",
         samples: int | None = None,
         members: int | None = None,
-        plain: bool = False,
     ) -> None:
         super().__init__()
         self.hidden_dim, self.num_heads, self.dropout = hidden_dim, num_heads, dropout
         self.item_ids, self.candidate_flag = item_ids, candidate_flag
         self.stop, self.samples = head == "stop", samples
-        self.members, self.plain = members, plain
+        self.members = members
+
+    def resolve(self, schema: Schema) -> dict[str, Any]:
+        return {
+            "item_ids": _ids_help(schema) if self.item_ids is None else self.item_ids,
+            "members": self._members(schema),
+            "samples": default_samples(schema) if self.samples is None else self.samples,
+        }
 
     def build(self, schema: Schema) -> nn.Module:
-        if self.stop and schema.task != "multi":
-            raise ChoiceError(f"The stop head is for the task `multi`, not `{schema.task}`. Leave out `head`.")
         shape = schema, self.hidden_dim, self.num_heads, self.dropout
-        if self.plain:
-            if self.members not in (None, 1):
-                raise ChoiceError("The plain TCNet is no ensemble. Leave out `members`, or set `plain` to false.")
-            return TCNetwork(*shape, self.item_ids, self.candidate_flag, self.stop)
-        ids = _ids_help(schema) if self.item_ids is None else self.item_ids
-        return TCEnsemble(*shape, ids, self.candidate_flag, self.stop, self._members(schema))
+        resolved = self.architecture
+        return TCEnsemble(*shape, resolved["item_ids"], self.candidate_flag, self.stop, resolved["members"])
 
     def _members(self, schema: Schema) -> int:
         return (
             _between(1, COMPUTE_BUDGET // (25 * _rows(schema)), MAX_MEMBERS) if self.members is None else self.members
         )
 
-    def build_head(self, schema: Schema) -> Head:
-        return StopHead(self.samples) if self.stop else super().build_head(schema)
+    def build_task(self, schema: Schema) -> ChoiceTask:
+        return StopBaskets(schema, self.architecture["samples"]) if self.stop else super().build_task(schema)
 
     def default_recipe(self, schema: Schema) -> Recipe:
-        if self.plain:
-            return Recipe()
         situations = max(schema.situations, 1)
         batch_size = max(_between(32, situations // 8, 128), min(2 ** int(math.log2(situations) - 6), 1024))
         steps = math.ceil(situations / batch_size)
@@ -115,7 +111,7 @@ class TCNet(ChoiceModel):
 
     def before_training(self, data: Any) -> None:
         if isinstance(self.net, TCEnsemble) and self.net.logit:
-            solve(self.net.logit, **solver_inputs(data))
+            solve(self.net.logit, **solver_inputs(data, self.sum_over_ranks))
 
     def after_training(self, data: Any) -> None:
         if not (isinstance(self.net, TCEnsemble) and self.net.logit):

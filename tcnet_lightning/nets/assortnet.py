@@ -33,6 +33,7 @@ class AssortNetwork(nn.Module):
     """The assortment layer has a place for each catalogue item or, for a large catalogue, for each slot of a set."""
 
     table: Tensor  # [codes or slots, places]
+    gain: Tensor
 
     def __init__(self, schema: Schema, hidden_dim: int = 64, item_ids: bool | None = None) -> None:
         super().__init__()
@@ -41,13 +42,15 @@ class AssortNetwork(nn.Module):
         self.by_item = len(schema.items) <= ONE_HOT_LEVELS
         self.scores = None if self.by_item and rows.only_ids else Scores(rows, hidden_dim)
         # The slots' last row is zero: it takes those beyond the largest training set, which keep their own score.
-        table = Levels(schema.items).table if self.by_item else torch.eye(schema.largest_set + 1)[:, :-1]
+        table = Levels.of_items(schema).table if self.by_item else torch.eye(schema.largest_set + 1)[:, :-1]
         self.register_buffer("table", table, persistent=False)
         places = table.shape[1]
         self.assortment = linear(2 * places if self.scores else places, places)
         # Beside the scores, a layer with more weights than there are situations would learn noise faster than they
         # learn signal. A constant factor slows it down, and takes nothing from what it can express.
-        self.gain = min(schema.situations / (SITUATIONS_PER_WEIGHT * places**2), 1.0)
+        gain = min(schema.situations / (SITUATIONS_PER_WEIGHT * places**2), 1.0)
+        self.register_buffer("gain", torch.tensor(gain), persistent=False)
+        self.place_labels = Levels.of_items(schema).labels if self.by_item else [f"slot {k}" for k in range(places)]
 
     def _index(self, batch: Batch) -> Tensor:
         if self.by_item:

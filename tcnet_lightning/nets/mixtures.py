@@ -19,12 +19,12 @@ class MixedMNLNetwork(nn.Module):
     without which a linear class would be blind to the customer.
     """
 
-    def __init__(self, schema: Schema, item_ids: bool | None = None) -> None:
+    def __init__(self, schema: Schema, item_ids: bool | None = None, item_constants: bool = True) -> None:
         super().__init__()
         self.rows = ItemRows(schema, item_ids)
         require_inputs(schema, self.rows)
         self.classes = min(self.rows.width, MAX_CLASSES)
-        self.shared = MNLNetwork(schema, item_constants=item_ids is not False)
+        self.shared = MNLNetwork(schema, item_constants)
         self.slopes = linear(self.rows.item_width, self.classes, bias=False)
         self.class_logits = nn.Parameter(torch.zeros(self.classes))
 
@@ -43,8 +43,8 @@ class MixedMNLNetwork(nn.Module):
 class DLCLNetwork(MixedMNLNetwork):
     """Class k's coefficients also move with the set's mean of column k."""
 
-    def __init__(self, schema: Schema, item_ids: bool | None = None) -> None:
-        super().__init__(schema, item_ids)
+    def __init__(self, schema: Schema, item_ids: bool | None = None, item_constants: bool = True) -> None:
+        super().__init__(schema, item_ids, item_constants)
         self.context = linear(self.rows.item_width, self.classes, bias=False)
 
     def class_utilities(self, batch: Batch) -> Tensor:

@@ -34,7 +34,7 @@ def set_mean(values: Tensor, members: Tensor) -> Tensor:
 
 
 def spread(number: NumericFeature) -> float:
-    """An ordinary difference between two standardised values, whatever the outliers: about the middle half's range."""
+    """About the interquartile range of the standardised values, also where many of them are equal."""
     gaps = [high - low for low, high in pairwise(number.knots)]
     return median_low(gaps) * (len(number.knots) // 2) if gaps else 1.0
 
@@ -45,18 +45,21 @@ def require_inputs(schema: Schema, rows: ItemRows) -> None:
 
 
 class SoftClip(nn.Module):
-    """Rescales numbers whose standard deviation is mostly their outliers', and grows only as a logarithm far out.
+    """Soft-clips outliers, and rescales a number whose standard deviation comes mostly from them.
 
     Args:
-        reach: How many ordinary differences from the median it stays linear.
+        reach: How many interquartile ranges from the median it stays linear.
         growth: The factor of the logarithm beyond. At `reach`, there is no kink.
     """
 
     unit: Tensor
+    reach: Tensor
+    growth: Tensor
 
     def __init__(self, numbers: tuple[NumericFeature, ...], reach: float = 5.0, growth: float = 5.0) -> None:
         super().__init__()
-        self.reach, self.growth = reach, growth
+        self.register_buffer("reach", torch.tensor(reach), persistent=False)
+        self.register_buffer("growth", torch.tensor(growth), persistent=False)
         self.register_buffer("unit", torch.tensor([min(spread(number), 1.0) for number in numbers]), persistent=False)
 
     def forward(self, numbers: Tensor) -> Tensor:
@@ -65,7 +68,7 @@ class SoftClip(nn.Module):
 
 
 class Rows(ItemRows):
-    """Item rows for the neural baselines, with tamed numbers."""
+    """Item rows for the neural baselines, with outliers soft-clipped."""
 
     def __init__(self, schema: Schema, item_ids: bool | None = None) -> None:
         super().__init__(schema, item_ids)

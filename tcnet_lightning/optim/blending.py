@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.nets.tcnet.ensemble import TCEnsemble, weighted_sum
-from tcnet_lightning.tasks.heads import log_softmax, mix
+from tcnet_lightning.tasks.base import log_softmax, mix
 
 PRIOR_STD = 0.25  # the prior's standard deviation for each share, which keeps them steady on few rows
 

@@ -91,10 +91,12 @@ class BasketScores(Metric):
         self.add_state("sums", torch.zeros(2, dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("jumps", torch.zeros(3, len(thresholds) + 1, dtype=torch.float64), dist_reduce_fx="sum")
 
-    def update(self, cross_entropy: Tensor, probabilities: Tensor | None, batch: Batch) -> None:
+    def update(self, cross_entropy: Tensor | None, probabilities: Tensor | None, batch: Batch) -> None:
         """Take each basket's cross-entropy [B], and the items' probabilities [B, L]."""
         weight = batch.weight.double()
-        self.sums += torch.stack([weight.sum(), cross_entropy.double() @ weight])
+        self.sums[0] += weight.sum()
+        if cross_entropy is not None:
+            self.sums[1] += cross_entropy.double() @ weight
         if probabilities is None:
             return
         items, self.thresholds = purchasable(batch, self.no_purchase), self.thresholds.to(weight.device)
@@ -107,7 +109,8 @@ class BasketScores(Metric):
 
     def curve(self) -> Tensor:
         """[3, T] F1 loss, precision and recall at each threshold. Outside `compute`, use `sync_context`."""
-        return (self.jumps.flip(1).cumsum(1).flip(1)[:, 1:] / self.sums[0]).clamp(0, 1)
+        totals = self.jumps.cpu().flip(1).cumsum(1).flip(1)  # CUDA's cumsum is not deterministic
+        return (totals[:, 1:].to(self.sums.device) / self.sums[0]).clamp(0, 1)
 
     def compute(self) -> dict[str, Tensor]:
         scores = {"cross_entropy": self.sums[1] / self.sums[0]}

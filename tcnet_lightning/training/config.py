@@ -1,29 +1,30 @@
 """The config of a run, read by LightningCLI from files, flags or Python arguments."""
 
 import json
-import os
 import re
 import sys
 import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from inspect import signature
-from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
 from docstring_parser import parse
-from jsonargparse import ArgumentError
+from jsonargparse import ArgumentError, Namespace
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 
 from tcnet_lightning import catalogue
+from tcnet_lightning.checkpoints import objects
+from tcnet_lightning.core import typed_yaml
 from tcnet_lightning.core.errors import ChoiceError, nearest
-from tcnet_lightning.core.files import find_config
 from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.recipe import Recipe
+from tcnet_lightning.runtime.run_folder import RunFolder
 from tcnet_lightning.runtime.tracking import Wandb
+from tcnet_lightning.training.arguments import Objects, as_flags
 
 TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False, "log_every_n_steps": 1}
 OWN_KEYS = {"batch_size": "batch_size", "max_epochs": "trainer.max_epochs"}
@@ -41,35 +42,15 @@ def recipe_key(name: str) -> str:
     return OWN_KEYS.get(name, f"training.{name}")
 
 
-def as_flags(config: str | Path | Sequence[str | Path], flags: Sequence[str], settings: dict[str, Any]) -> list[str]:
-    """Python arguments in the command line's form, so that both give the same config."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, ChoiceModel | ChoiceData):
-            arguments = value.settings() if isinstance(value, ChoiceData) else dict(value.hparams)
-            return {"class_path": f"{type(value).__module__}.{type(value).__qualname__}", "init_args": arguments}
-        if isinstance(value, os.PathLike):
-            return os.fspath(value)
-        if hasattr(value, "tolist"):
-            return value.tolist()
-        raise ChoiceError(f"A run's config cannot hold {value!r}. Give it as {{'class_path': ..., 'init_args': ...}}.")
-
-    files = [config] if isinstance(config, str | Path) else config
-    given = {key: value for key, value in settings.items() if value is not None}
-    last = [json.dumps(given, default=plain, ensure_ascii=False)] if given else []
-    args = [*(part for file in files for part in ("--config", str(file))), *flags]
-    args += [part for text in last for part in ("--config", text)]
-    return [find_config(arg) if before in ("--config", "-c") else arg for before, arg in pairwise(["", *args])]
-
-
 class RunConfig(LightningCLI):
     """Parses a run's settings, seeds it, and makes its model and data. The Trainer comes later: it depends on both."""
 
     model: ChoiceModel
     datamodule: ChoiceData
 
-    def __init__(self, args: Sequence[str], command: str = "fit") -> None:
-        self.args = list(args)
+    def __init__(self, args: Sequence[str], command: str = "fit", given: Objects | None = None) -> None:
+        self.args, self.given = list(args), given or Objects()
+        self.start = self.given.init_from
         super().__init__(
             ChoiceModel,
             ChoiceData,
@@ -84,10 +65,23 @@ class RunConfig(LightningCLI):
             parser_kwargs={
                 "prog": f"tcnet {command}",
                 "usage": "%(prog)s --config FILE [--config FILE ...] [--KEY VALUE ...]",
-                "description": f"{catalogue.COMMANDS[command].summary} Later configs and flags override earlier ones.",
+                "description": f"{catalogue.COMMANDS[command]} Later configs and flags override earlier ones.",
                 "exit_on_error": False,
+                "parser_mode": typed_yaml.PARSER_MODE,
             },
         )
+
+    @classmethod
+    def of(
+        cls,
+        config: str | Path | Sequence[str | Path],
+        flags: Sequence[str],
+        settings: dict[str, Any],
+        command: str = "fit",
+    ) -> Self:
+        """From Python's arguments. The settings may hold objects, such as data frames, models and callbacks."""
+        given, plain = Objects.split(settings)
+        return cls(as_flags(config, flags, plain), command, given)
 
     def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         # Lightning's also takes true and false, with which a run could not be repeated.
@@ -96,6 +90,7 @@ class RunConfig(LightningCLI):
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         catalogue.import_classes()
         parser.add_argument("--run_dir", type=str | None, help="The run's folder. By default, a new one under runs/.")
+        parser.add_argument("--init_from", type=str | None, help="A run or checkpoint whose weights to start from.")
         parser.add_class_arguments(Wandb, "wandb")
         helps = {param.arg_name: param.description for param in parse(Recipe.__doc__ or "").params}
         for spec in fields(Recipe):
@@ -106,14 +101,25 @@ class RunConfig(LightningCLI):
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         if not self.args:
             parser.print_usage(sys.stderr)
-        try:
-            with warnings.catch_warnings(action="ignore"):  # about the settings that a change of class drops
-                # As a default, TCNet would hand its own width on to whichever model replaced it.
-                self.config = parser.parse_args(["--model=TCNet", *self.args])
-        except ArgumentError as error:
-            raise ChoiceError(f"The config cannot be used: {_reason(str(error), parser)}") from error
+        # As the parser's default, TCNet would hand its own width on to whichever model replaced it.
+        self.config = self._parse(parser, "TCNet")
+        if self.config.init_from and not self.start:
+            self.config.init_from = str(Path(self.config.init_from).expanduser().absolute())
+            self.start = ChoiceModel.load_from_checkpoint(self.config.init_from)
+        if self.start:
+            old = objects.describe_for_training(self.start)
+            model = self._parse(parser, json.dumps(old)).model
+            if catalogue.find_class(model.class_path) is catalogue.find_class(old["class_path"]):
+                self.config.model = model
         if not 0 <= (seed := self.config.seed_everything) < 2**32:
             raise ChoiceError(f"`seed_everything` must be a whole number from 0 to {2**32 - 1}, not {seed}.")
+
+    def _parse(self, parser: LightningArgumentParser, model: str) -> Namespace:
+        try:
+            with warnings.catch_warnings(action="ignore"):  # about the settings that a change of class drops
+                return parser.parse_args([f"--model={model}", *typed_yaml.quote_flags(self.args)])
+        except ArgumentError as error:
+            raise ChoiceError(f"The config cannot be used: {_reason(str(error), parser)}") from error
 
     def instantiate_classes(self) -> None:
         try:
@@ -121,20 +127,38 @@ class RunConfig(LightningCLI):
         except (ArgumentError, ValueError) as error:
             raise ChoiceError(str(error.__cause__ if isinstance(error.__cause__, ChoiceError) else error)) from error
         self.model, self.datamodule = self.config_init.model, self.config_init.data
+        if self.given.tables:
+            self.datamodule = replace(self.datamodule, **self.given.tables)
+        if self.given.model:
+            self.model.with_recipe(**self.given.model.recipe_changes)
+            self.model.initialised_from = self.given.model.initialised_from
+        recipe = {spec.name: self.config[recipe_key(spec.name)] for spec in fields(Recipe)}
+        self.model.with_recipe(**{name: value for name, value in recipe.items() if value is not None})
+        if self.start:
+            self.model.init_from(self.start)
 
-    def settle_recipe(self, default: Recipe) -> Recipe:
-        """The model's recipe with the config's changes. The config then holds all of it."""
-        given = {spec.name: self.config[recipe_key(spec.name)] for spec in fields(Recipe)}
-        recipe = replace(default, **{name: value for name, value in given.items() if value is not None})
-        for name, value in asdict(recipe).items():
+    def given_recipe_keys(self) -> list[str]:
+        return [recipe_key(name) for name in self.model.recipe_changes]
+
+    def trainer_settings(self) -> dict[str, Any]:
+        """The `trainer` section, with the callbacks, loggers and other objects that were given beside it."""
+        settings = dict(vars(self.config_init.trainer))
+        for name, given in self.given.trainer.items():
+            if name not in settings:
+                raise ChoiceError(f"The Trainer has no setting {name!r}. The nearest are {nearest(name, settings)}.")
+            joins = isinstance(given, list) and isinstance(settings[name], list)
+            settings[name] = [*settings[name], *given] if joins else given
+        return settings
+
+    def as_dict(self, folder: RunFolder) -> dict[str, Any]:
+        """The whole config as plain values, with the model's recipe. It works from any folder."""
+        self.config.run_dir = str(folder.path)
+        for name, value in asdict(self.model.recipe).items():
             self.config[recipe_key(name)] = value
-        return recipe
-
-    def as_dict(self) -> dict[str, Any]:
-        """The whole config as plain values. Its data paths are absolute, so that it works from any folder."""
         config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
-        config["data"]["init_args"] = json.loads(json.dumps(self.datamodule.settings(), default=str))
-        return config
+        config["model"]["class_path"] = objects.class_name(type(self.model))
+        data = objects.describe_data(self.datamodule)
+        return config | {"data": {"class_path": data["class_path"], "init_args": data["init_args"]}}
 
 
 def _reason(message: str, parser: LightningArgumentParser) -> str:
@@ -145,10 +169,13 @@ def _reason(message: str, parser: LightningArgumentParser) -> str:
     if keys in (["model"], ["data"]) and (unknown := re.search(r"Expected a dot import path string: (.*)", message)):
         return f"there is no class {unknown[1]!r}. The nearest are {nearest(unknown[1], catalogue.CLASSES)}."
     if unknown := re.search(r"Option '(.*?)' is not accepted|unrecognized arguments: --([\w.]+)", message):
-        name, owner, known = unknown[1] or unknown[2], "a run", [action.dest for action in parser._actions]
+        name, owner, known = unknown[1] or unknown[2], "a run", list(parser.get_defaults().keys())
         if path := re.search(r"Problem with given class_path '(.*?)'", message):
             cls = catalogue.find_class(path[1])
             owner, known = cls.__name__, list(signature(cls).parameters)
-        return f"{owner} has no setting {name!r}." + f" The nearest are {nearest(name, known)}." * bool(known)
+        if name.endswith("plain"):
+            return "`plain` is gone. For the paper's net, choose the model PaperTCNet."
+        hint = f" The nearest are {nearest(name, known)}." if known else ""
+        return f"{owner} has no setting {name!r}.{hint}"
     lines = (line.strip(" -") for line in re.sub("|".join(PARSER_NOISE), "", message).splitlines())
-    return f"`{'.'.join(keys)}`: " * bool(keys) + "\n".join(filter(None, lines))
+    return (f"`{'.'.join(keys)}`: " if keys else "") + "\n".join(filter(None, lines))

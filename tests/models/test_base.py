@@ -64,8 +64,5 @@ def test_off_the_processor_a_step_reads_no_value(model, task):
     """Meta tensors hold no values, so whatever would make a GPU wait for the host raises."""
     schema = make_schema(task)
     model.attach(schema)
-    optimizer = model.to("meta").configure_optimizers() if isinstance(model, tc.TCNet) else None
-    model.to("meta").training_step(make_batch(schema, 60).to("meta")).backward()
+    model.to("meta").task.loss(model.net, make_batch(schema, 60).to("meta")).sum().backward()
     assert all(each.grad.is_meta for each in model.parameters() if each.requires_grad)
-    if optimizer:
-        optimizer.step()

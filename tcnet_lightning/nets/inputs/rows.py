@@ -1,14 +1,22 @@
 """Item rows: each item's features, its customer's features and its id, side by side as numbers."""
 
+from dataclasses import replace
+from typing import Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tcnet_lightning.core.batch import Batch
-from tcnet_lightning.core.schema import NO_PURCHASE, UNKNOWN, CategoricalFeature, Schema
+from tcnet_lightning.core.schema import NO_PURCHASE, UNKNOWN, CategoricalFeature, NumericFeature, Schema
 
 ONE_HOT_LEVELS = 256
 EMBEDDING_WIDTH = 32
+
+
+def uses_ids(schema: Schema, item_ids: bool | None) -> bool:
+    """By default the id is an input, unless the catalogue is large and its items have features."""
+    return len(schema.items) <= ONE_HOT_LEVELS or not schema.has_item_features if item_ids is None else item_ids
 
 
 class Levels(nn.Module):
@@ -16,14 +24,19 @@ class Levels(nn.Module):
 
     The unknown entry is the average of the trained levels, plus a part of its own where training rows had it.
     So an unseen level acts as a typical one, and never meets weights that no gradient has reached.
+
+    Args:
+        without: A code that takes no part in that average: the no-purchase option, which is no typical item.
     """
 
     shares: Tensor
     table: Tensor
 
-    def __init__(self, code: CategoricalFeature) -> None:
+    def __init__(self, code: CategoricalFeature, without: int | None = None) -> None:
         super().__init__()
         counts = torch.tensor(code.counts, dtype=torch.float32)
+        if without is not None:
+            counts[without] = 0
         shares = counts / counts.sum().clamp(min=1)
         shares[UNKNOWN] = 0
         self.register_buffer("shares", shares, persistent=False)
@@ -36,6 +49,12 @@ class Levels(nn.Module):
             table[UNKNOWN] += shares
             self.register_buffer("table", table if code.counts[UNKNOWN] else table[:, 1:].clone(), persistent=False)
         self.width = self.table.shape[1]
+        columns = [f"#{k}" for k in range(self.width)] if self.learned else code.levels[len(code) - self.width :]
+        self.labels = [f"{code.name}={column}" for column in columns]
+
+    @classmethod
+    def of_items(cls, schema: Schema) -> Self:
+        return cls(replace(schema.items, name="(item)"), NO_PURCHASE if schema.no_purchase else None)
 
     def forward(self, codes: Tensor) -> Tensor:
         vectors = F.embedding(codes, self.table)
@@ -51,16 +70,18 @@ class ItemRows(nn.Module):
 
     def __init__(self, schema: Schema, item_ids: bool | None = None) -> None:
         super().__init__()
-        if item_ids is None:
-            item_ids = len(schema.items) <= ONE_HOT_LEVELS or not schema.has_item_features
-        self.ids = Levels(schema.items) if item_ids else None
+        item_ids = uses_ids(schema, item_ids)
+        self.ids = Levels.of_items(schema) if item_ids else None
         self.flags_no_purchase = schema.no_purchase and not item_ids
-        self.item_levels = nn.ModuleList(item_levels := [Levels(code) for code in schema.item_codes])
-        self.customer_levels = nn.ModuleList(customer_levels := [Levels(code) for code in schema.customer_codes])
-        id_width = self.ids.width if self.ids else self.flags_no_purchase
-        self.item_width = len(schema.item_numbers) + sum(levels.width for levels in item_levels) + id_width
-        self.customer_width = len(schema.customer_numbers) + sum(levels.width for levels in customer_levels)
-        self.width = self.item_width + self.customer_width
+        item_levels = [Levels(code) for code in schema.item_codes]
+        customer_levels = [Levels(code) for code in schema.customer_codes]
+        self.item_levels, self.customer_levels = nn.ModuleList(item_levels), nn.ModuleList(customer_levels)
+        ids = self.ids.labels if self.ids else ["(no purchase)"] if self.flags_no_purchase else []
+        self.item_labels = [*_labels(schema.item_numbers, item_levels), *ids]
+        self.customer_labels = _labels(schema.customer_numbers, customer_levels)
+        self.labels = self.item_labels + self.customer_labels
+        self.item_width, self.customer_width = len(self.item_labels), len(self.customer_labels)
+        self.width = len(self.labels)
 
     def items(self, batch: Batch) -> Tensor:
         """[B, L, item_width], starting with the item numbers."""
@@ -79,3 +100,7 @@ class ItemRows(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         items = self.items(batch)
         return torch.cat([items, self.customers(batch)[:, None].expand(-1, items.shape[1], -1)], -1)
+
+
+def _labels(numbers: tuple[NumericFeature, ...], levels: list[Levels]) -> list[str]:
+    return [*(number.label for number in numbers), *(label for each in levels for label in each.labels)]

@@ -89,6 +89,7 @@ class TCEnsemble(nn.Module):
         super().__init__()
         if members < 1:
             raise ChoiceError(f"`members` must be 1 or more, not {members}.")
+        self.candidate_flag = candidate_flag
         self.members, self.dropout, width = members, dropout, 2 * hidden_dim
         self.encodings = inputs = Encodings(schema, item_ids, dropout)
         if not inputs.item_width:

@@ -9,8 +9,8 @@ from torch import nn
 from tcnet_lightning.core.batch import DuplicateGroups
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.nets.tcnet.paper import TCNetwork
-from tcnet_lightning.tasks.basket_heads import StopHead
-from tcnet_lightning.tasks.steps import Steps
+from tcnet_lightning.tasks.decoding import BasketDecoder
+from tcnet_lightning.tasks.stop import StopBaskets
 from tests.batches import make_batch, make_schema
 
 SCHEMA = make_schema("multi")
@@ -35,8 +35,8 @@ class Model(ChoiceModel):
         nets = [TCNetwork(schema, 8, 2, 0.0, None, settings.candidate_flag, settings.stop) for _ in range(2)]
         return Pair(nets) if settings.pair else nets[0]
 
-    def build_head(self, schema):
-        return StopHead(self.hparams.samples) if self.hparams.stop else super().build_head(schema)
+    def build_task(self, schema):
+        return StopBaskets(schema, self.hparams.samples) if self.hparams.stop else super().build_task(schema)
 
 
 @pytest.fixture(autouse=True)
@@ -122,7 +122,7 @@ def test_twins_change_nothing(stop):
     batch.chosen = batch.offered & basket_batch(seed=2).chosen
     shared = replace(batch, duplicates=DuplicateGroups(torch.tensor([0, 1, 3]), kind))
     torch.testing.assert_close(model.probabilities(shared), model.probabilities(batch))
-    losses = [(torch.manual_seed(0), model.head.loss(model, one))[1] for one in (shared, batch)]
+    losses = [(torch.manual_seed(0), model.task.loss(model.net, one))[1] for one in (shared, batch)]
     torch.testing.assert_close(*losses)
 
 
@@ -131,7 +131,11 @@ def test_growing_encodes_each_assortment_once_and_scores_each_partial_basket_onc
     encoded, decoded = [], []
     model.net.body.assortment.register_forward_hook(lambda _, __, output: encoded.append(len(output)))
     model.net.body.cross.register_forward_hook(lambda _, __, output: decoded.append(len(output)))
-    list(Steps(model, batch).grow(torch.arange(6).repeat(500), lambda baskets: torch.rand(len(baskets))))
+    list(
+        BasketDecoder(model.net, batch, False).grow(
+            torch.arange(6).repeat(500), lambda baskets: torch.rand(len(baskets))
+        )
+    )
     assert encoded == [6]
     assert len(decoded) <= 4 and sum(decoded) <= (2 ** batch.offered.sum(1)).sum()
 
@@ -142,7 +146,7 @@ def test_stop_loss_and_score_average_to_the_mean_over_orders():
     many = replace(batch.select(torch.arange(6).repeat(repeats)), index=torch.arange(6 * repeats))
     loss, score = (
         values.view(repeats, 6).mean(0)
-        for values in (model.head.loss(model, many), model.head.cross_entropy(model, many))
+        for values in (model.task.loss(model.net, many), model.task.cross_entropy(model.net, many))
     )
     for situation in range(6):
         basket, chances = batch.chosen[situation].nonzero()[:, 0].tolist(), orders(model, batch, situation)
@@ -160,7 +164,7 @@ def test_threshold_head_trains_members_apart_and_mixes_their_probabilities():
     def cross_entropy(probabilities):
         return (nn.functional.binary_cross_entropy(probabilities, labels, reduction="none") * batch.offered).sum(1)
 
-    torch.testing.assert_close(model.head.loss(model, batch), sum(map(cross_entropy, members)) / 2)
+    torch.testing.assert_close(model.task.loss(model.net, batch), sum(map(cross_entropy, members)) / 2)
     torch.testing.assert_close(model.probabilities(batch), members.mean(0) * batch.offered)
-    model.head.score(scores := model.head.new_scores(), model, batch)
+    model.task.score(scores := model.task.new_scores(), model.net, batch)
     assert scores.compute()["cross_entropy"] == pytest.approx(cross_entropy(members.mean(0)).mean())

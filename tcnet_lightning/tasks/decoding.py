@@ -3,60 +3,74 @@
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tcnet_lightning.core.batch import Batch, DuplicateGroups
 from tcnet_lightning.core.schema import NO_PURCHASE
-from tcnet_lightning.tasks.heads import as_members, log_softmax, mix
+from tcnet_lightning.tasks.base import Net, as_members, log_softmax, mix
 
-TOKENS = {"cpu": 8_192, "cuda": 262_144}
+TOKENS = {"cpu": 8_192, "cuda": 262_144}  # items in one pass of the net
 
 Uniforms: TypeAlias = Callable[[Tensor], Tensor]
 """Called once for each step, it gives a number from [0, 1) for each of the given baskets."""
 
 
+@runtime_checkable
+class EncoderDecoder(Protocol):
+    """A net that can encode an assortment once, and then score many sets of candidates from it."""
+
+    candidate_flag: bool  # if true, the encoding depends on the candidates after all
+
+    def encode(self, batch: Batch) -> Tensor:
+        """[..., B, L, width]"""
+
+    def decode(self, batch: Batch, encoded: Tensor) -> Tensor: ...
+
+
 class Step(NamedTuple):
     baskets: Tensor  # [G] the baskets that are still growing
-    probabilities: Tensor  # [G, L] each item's chance of being next
+    probabilities: Tensor  # [G, L] each item's probability of being next
     slot: Tensor  # [G] the item that each one took, or L for stop
 
 
-class Steps:
+class BasketDecoder:
     """The next item's probabilities, for any partial baskets of a batch's situations.
 
     Each distinct assortment is encoded once, where the net allows it, and each distinct partial basket scored once.
 
     Args:
-        precise: Work in float64. In float32, rounding that varies with the batch would now and then turn a draw.
+        precise: Work in float64. In float32, rounding that varies with the batch would now and then change a draw.
     """
 
-    def __init__(self, model: Any, batch: Batch, precise: bool = False) -> None:
-        self.net = copy.deepcopy(model.net).double() if precise else model.net
-        self.batch, self.no_purchase = batch.double() if precise else batch, model.schema.no_purchase
+    def __init__(self, net: Net, batch: Batch, no_purchase: bool, precise: bool = False) -> None:
+        self.net = copy.deepcopy(net).double() if precise and isinstance(net, nn.Module) else net
+        self.batch, self.no_purchase = batch.double() if precise else batch, no_purchase
         every = torch.arange(len(batch), device=batch.item.device)
         self.duplicates = batch.duplicates or DuplicateGroups(every, every)
-        encodes_once = hasattr(self.net, "encode") and not model.hparams.get("candidate_flag")
-        self.encoded = self.net.encode(self.batch.select(self.duplicates.first)) if encodes_once else None
+        self.encoded: Tensor | None = None
+        if isinstance(self.net, EncoderDecoder) and not self.net.candidate_flag:
+            self.encoded = self.net.encode(self.batch.select(self.duplicates.first))
 
     def log_probabilities(self, owner: Tensor, candidates: Tensor) -> Tensor:
         """[R, L], or [R, L + 1] with stop, for R sets of candidates from the situations `owner`."""
-        kind, width = self.duplicates.unique_index[owner], candidates.shape[1]
-        states = group_duplicates((scramble(self.duplicates.first, width)[kind] * candidates).sum(1))
-        order = kind[states.first].argsort()  # keeps an assortment's baskets together, where they share work
+        assortment, width = self.duplicates.unique_index[owner], candidates.shape[1]
+        states = group_duplicates((slot_hashes(self.duplicates.first, width)[assortment] * candidates).sum(1))
+        order = assortment[states.first].argsort()  # keeps an assortment's baskets together, where they share work
         parts = states.first[order].split(max(1, TOKENS[owner.device.type] // (width * max(1, width // 256))))
-        return torch.cat([self._score(owner[part], candidates[part]) for part in parts])[
-            order.argsort()[states.unique_index]
-        ]
+        scored = torch.cat([self._score(owner[part], candidates[part]) for part in parts])
+        return scored[order.argsort()[states.unique_index]]
 
     def _score(self, owner: Tensor, candidates: Tensor) -> Tensor:
-        kind = self.duplicates.unique_index[owner]
-        batch = replace(self.batch.select(owner), candidates=candidates, duplicates=group_duplicates(kind))
-        if self.encoded is None:
-            return mix(log_softmax(as_members(self.net(batch)), candidates))
-        return mix(log_softmax(as_members(self.net.decode(batch, self.encoded.index_select(-3, kind))), candidates))
+        assortment = self.duplicates.unique_index[owner]
+        batch = replace(self.batch.select(owner), candidates=candidates, duplicates=group_duplicates(assortment))
+        if self.encoded is not None and isinstance(self.net, EncoderDecoder):
+            utilities = self.net.decode(batch, self.encoded.index_select(-3, assortment))
+        else:
+            utilities = self.net(batch)
+        return mix(log_softmax(as_members(utilities), candidates))
 
     def grow(self, owner: Tensor, uniforms: Uniforms | None = None) -> Iterator[Step]:
         """Grow one basket for each situation in `owner`, until it takes stop, no-purchase or its last candidate.
@@ -66,7 +80,7 @@ class Steps:
         candidates, items = self.batch.candidates[owner], self.batch.item
         baskets, width = torch.arange(len(owner), device=owner.device), items.shape[1]
         # Draws run through the items by id, so that their slots do not matter. Stop comes last.
-        by_id = torch.nn.functional.pad(items.argsort(dim=1, stable=True), (0, 1), value=width)
+        by_id = nn.functional.pad(items.argsort(dim=1, stable=True), (0, 1), value=width)
         while len(baskets):
             probabilities = self.log_probabilities(owner[baskets], candidates[baskets]).exp()
             order = by_id[owner[baskets], : probabilities.shape[1]]
@@ -81,19 +95,18 @@ class Steps:
 def _pick(probabilities: Tensor, uniforms: Tensor | None) -> Tensor:
     if uniforms is None:
         return probabilities.argmax(1, keepdim=True)
-    upto = probabilities.cumsum(1)
-    return (upto <= uniforms[:, None] * upto[:, -1:]).sum(1, keepdim=True)
+    cumulative = (probabilities.double() * 2**52).long().cumsum(1)  # on CUDA, only an integer cumsum is deterministic
+    return (cumulative <= uniforms[:, None] * cumulative[:, -1:]).sum(1, keepdim=True)
 
 
 def group_duplicates(keys: Tensor) -> DuplicateGroups:
-    distinct, kind = keys.unique(return_inverse=True)
+    distinct, unique_index = keys.unique(return_inverse=True)
     positions = torch.arange(len(keys), device=keys.device)
-    return DuplicateGroups(
-        torch.empty_like(distinct).scatter_reduce_(0, kind, positions, "amin", include_self=False), kind
-    )
+    first = torch.empty_like(distinct).scatter_reduce_(0, unique_index, positions, "amin", include_self=False)
+    return DuplicateGroups(first, unique_index)
 
 
-def scramble(situations: Tensor, width: int) -> Tensor:
+def slot_hashes(situations: Tensor, width: int) -> Tensor:
     """[B, width] 64-bit hashes of each situation's number and each slot."""
     keys = (situations[:, None] << 20) + torch.arange(1, width + 1, device=situations.device)
     for factor in (0x3C79AC492BA7B653, 0x1C69B3F74AC4AE35, 0x3C79AC492BA7B653):

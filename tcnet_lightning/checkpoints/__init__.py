@@ -1,0 +1,1 @@
+"""The checkpoint format, and the migrations from the formats of earlier releases."""

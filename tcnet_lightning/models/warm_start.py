@@ -1,0 +1,138 @@
+"""Starting from a trained model's weights, on data that may have new items, levels and features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from tcnet_lightning.core.errors import ChoiceError, format_list
+from tcnet_lightning.core.schema import CategoricalFeature, NumericFeature, Schema
+
+Labels = Sequence[str]
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """What a new model takes from a trained one."""
+
+    description: dict[str, Any]  # its class and settings
+    schema: Schema
+    architecture: dict[str, Any]
+    weights: dict[str, Tensor]
+    labels: dict[str, Labels]
+
+    @classmethod
+    def of(cls, net: nn.Module, description: dict[str, Any], schema: Schema, architecture: dict[str, Any]) -> Self:
+        weights = {name: parameter.detach().cpu().clone() for name, parameter in net.named_parameters()}
+        return cls(description, schema, architecture, weights, axis_labels(net, schema))
+
+    def extend(self, new: Schema) -> Schema:
+        """The new data's schema, with the scaling and the codes that the weights were trained on."""
+        old = self.schema
+        if old.no_purchase != new.no_purchase:
+            raise ChoiceError("A warm start needs the same `no_purchase` setting as the model that it starts from.")
+        return replace(
+            new,
+            items=_extend_levels(old.items, new.items),
+            item_numbers=_extend_numbers(old.item_numbers, new.item_numbers),
+            item_codes=_extend_codes(old.item_codes, new.item_codes),
+            customer_numbers=_extend_numbers(old.customer_numbers, new.customer_numbers),
+            customer_codes=_extend_codes(old.customer_codes, new.customer_codes),
+        )
+
+    @torch.no_grad()
+    def copy_to(self, net: nn.Module, schema: Schema) -> float:
+        """Copy the weights that have a place in `net`, and give the share of its own that they make up.
+
+        The weights of new items, levels and features start at zero.
+        """
+        axes = [(self.labels[name], new) for name, new in axis_labels(net, schema).items() if self.labels.get(name)]
+        trained = {name: parameter for name, parameter in net.named_parameters() if parameter.requires_grad}
+        copied = 0
+        for name, parameter in trained.items():
+            if name in self.weights and (values := _aligned(self.weights[name], parameter.shape, axes)) is not None:
+                parameter.copy_(values)
+                copied += parameter.numel()
+        return copied / max(sum(parameter.numel() for parameter in trained.values()), 1)
+
+
+def axis_labels(net: nn.Module, schema: Schema) -> dict[str, Labels]:
+    """The names along every axis that may grow: the vocabularies, and each module's lists called `...labels`."""
+    found: dict[str, Labels] = {
+        f"levels of {code.name}": code.levels for code in (*schema.item_codes, *schema.customer_codes)
+    }
+    found["items"] = schema.items.levels
+    for path, module in net.named_modules():
+        lists = {name: value for name, value in vars(module).items() if isinstance(value, list)}
+        found |= {f"{path}.{name}": value for name, value in lists.items() if name.endswith("labels")}
+    return found
+
+
+def _aligned(values: Tensor, shape: torch.Size, axes: list[tuple[Labels, Labels]]) -> Tensor | None:
+    """The old values in the new shape, or None if no labels explain the difference."""
+    if values.dim() != len(shape):
+        return None
+    for axis, (old_size, new_size) in enumerate(zip(values.shape, shape, strict=True)):
+        if old_size != new_size:
+            sources = _sources(old_size, new_size, axes)
+            if sources is None:
+                return None
+            zeros = torch.zeros_like(values.narrow(axis, 0, 1))
+            values = torch.cat([values, zeros], axis).index_select(axis, torch.tensor(sources))
+    return values
+
+
+def _sources(old_size: int, new_size: int, axes: list[tuple[Labels, Labels]]) -> list[int] | None:
+    """Each new position's old one, or `old_size` for none.
+
+    An axis is a list of labels, perhaps repeated, and perhaps followed by some columns of the net's own.
+    """
+    for old, new in sorted(axes, key=lambda pair: -len(pair[0])):
+        repeats, extra = divmod(old_size, len(old))
+        if repeats and new_size == repeats * len(new) + extra:
+            position = {label: index for index, label in enumerate(old)}
+            sources = [
+                repeat * len(old) + position[label] if label in position else old_size
+                for repeat in range(repeats)
+                for label in new
+            ]
+            return [*sources, *range(old_size - extra, old_size)]
+    return None
+
+
+def _extend_levels(old: CategoricalFeature, new: CategoricalFeature) -> CategoricalFeature:
+    """New levels come last. A level keeps its old count where that is higher, as the weights have seen those rows."""
+    counts = dict(zip(old.levels, old.counts, strict=True))
+    for level, count in zip(new.levels, new.counts, strict=True):
+        counts[level] = max(count, counts.get(level, 0))
+    return replace(new, levels=tuple(counts), counts=tuple(counts.values()))
+
+
+def _extend_codes(
+    old: Sequence[CategoricalFeature], new: Sequence[CategoricalFeature]
+) -> tuple[CategoricalFeature, ...]:
+    _require_features(old, new)
+    by_name = {code.name: code for code in new}
+    return (*[_extend_levels(code, by_name.pop(code.name)) for code in old], *by_name.values())
+
+
+def _extend_numbers(old: Sequence[NumericFeature], new: Sequence[NumericFeature]) -> tuple[NumericFeature, ...]:
+    _require_features(old, new)
+    by_label, kept = {number.label: number for number in new}, []
+    for number in old:
+        now = by_label.pop(number.label, number)
+        was_constant = len(number.knots) == 1
+        kept.append(now if was_constant else replace(number, direction=now.direction))
+    return (*kept, *by_label.values())
+
+
+def _require_features(
+    old: Sequence[NumericFeature | CategoricalFeature], new: Sequence[NumericFeature | CategoricalFeature]
+) -> None:
+    if absent := sorted({feature.name for feature in old} - {feature.name for feature in new}):
+        raise ChoiceError(
+            f"A warm start needs every feature of the model that it starts from, in the same role and of the same "
+            f"type. The new data lacks {format_list(absent)}."
+        )
