@@ -22,6 +22,7 @@ from tcnet_lightning.data_modules.validation.checks import check
 from tcnet_lightning.data_modules.validation.rows import Roles, Rows, holding, problem
 
 SPLIT = "(split)"
+FORMULA_INPUTS = pl.selectors.starts_with(formulas.INPUT)
 
 
 @dataclass(eq=False)
@@ -92,6 +93,11 @@ class BasketTable(UserTable):
             self, self.path, roles, offers is not None, [c for c in self.filtered if c not in of_items]
         )
         if catalogue is None:
+            if wanted := [c for c in self.item_features if offers is None or c not in offers.columns]:
+                raise ChoiceError(
+                    f"The item feature {wanted[0]!r} must be a column of a `catalogue` or of `offers`, because items "
+                    "that were not bought need it too. A log that gives each item one value can be its own `catalogue`."
+                )
             seen = [table[self.item] for table in (till.bought, offers) if table is not None]
             catalogue = pl.concat(seen).unique().sort().to_frame()
         self._check_known(till, catalogue, offers)
@@ -101,7 +107,7 @@ class BasketTable(UserTable):
         everything = len(catalogue)
         till.notes.extend(self.unmatched(catalogue.lazy(), till.name, of_items))
         wanted = [column for column in self.item_features if column in catalogue.columns]
-        catalogue = catalogue.filter(self.passes(of_items)).select(self.item, *wanted)
+        catalogue = catalogue.filter(self.passes(of_items)).select(self.item, *wanted, FORMULA_INPUTS)
         if self.most_frequent is not None and self.most_frequent < len(catalogue):
             till, roles = self._split_early(till, roles)
             training = till.baskets.filter(pl.col(SPLIT) == "train")
@@ -124,28 +130,29 @@ class BasketTable(UserTable):
         return self.task == "multi" or (self.no_purchase and not self.no_purchase_copies)
 
     def to_remember(self) -> dict[str, Any]:
-        catalogue = self._kept.cast(pl.String).to_dict(as_series=False)
+        catalogue = self._kept.cast({~FORMULA_INPUTS: pl.String}).to_dict(as_series=False)
         return super().to_remember() | {"catalogue": catalogue, "trimmed": self._trimmed}
 
-    def input_rows(
-        self, source: Source, taken: str | None = None, extra: Sequence[str] = (), weight: str | bool = False
-    ) -> Rows:
-        """Each basket with each item that it could hold. For `sequential`, the items listed are already taken."""
-        in_rows = taken == self.item or (taken is None and self.task == "sequential")
-        roles = self.input_roles(source, BOUGHT if in_rows else taken, extra, weight)
+    def new_rows(self, source: Source, roles: Roles, filtered: Sequence[str]) -> Rows:
+        """Each basket with each item that it could hold. For `sequential`, an input's items are already taken."""
+        if not roles.chosen and (roles.taken == self.item or (roles.taken is None and self.task == "sequential")):
+            roles = replace(roles, taken=BOUGHT)
         offers = self._offers(self.given_for_input.get("offers"), roles)
         catalogue = self._catalogue(self.given_for_input.get("catalogue"), roles, offers)
         if catalogue is None:
             saved = self.remembered["catalogue"]
-            catalogue = pl.DataFrame(saved, schema=dict.fromkeys(saved, pl.String))
+            catalogue = pl.DataFrame(
+                saved, schema_overrides=dict.fromkeys(saved.keys() & self.item_features, pl.String)
+            )
             on_offer = [] if offers is None else offers.columns
             catalogue = catalogue.select(self.item, *(c for c in saved if c != self.item and c not in on_offer))
-            if absent := [c for c in (*self.item_features, *extra) if c not in (*saved, *on_offer)]:
+            if absent := [c for c in (*self.item_features, *roles.extra) if c not in (*saved, *on_offer)]:
                 table = "offers" if self.offers is not None else "catalogue"
                 raise ChoiceError(
                     f"This model does not hold {absent[0]!r}. Give a table that does: --data.{table} FILE."
                 )
-        till = read_transaction_log(self, source, roles, offers is not None)
+        of_log = [column for column in filtered if column != self.item and column not in catalogue.columns]
+        till = read_transaction_log(self, source, roles, offers is not None, of_log)
         if offers is None and self.offers is not None:
             till.notes.append("Every item is taken to be on offer. Say what is with --data.offers FILE.")
         if self.remembered["trimmed"]:
@@ -154,6 +161,8 @@ class BasketTable(UserTable):
         elif offers is not None:
             new = offers.select(self.item).unique(maintain_order=True).join(catalogue, on=self.item, how="anti")
             catalogue = pl.concat([catalogue, new], how="diagonal")
+        if roles.chosen and not self.keeps_empty:
+            till = till.without_empty_baskets()
         return self._lengthen(till, catalogue, offers, roles)
 
     def _side_table(
@@ -179,11 +188,6 @@ class BasketTable(UserTable):
         """The item column, then the features that the offers lack."""
         wanted = [c for c in (*roles.item_features, *roles.extra) if offers is None or c not in offers.columns]
         if source is None:
-            if wanted and roles.chosen:
-                raise ChoiceError(
-                    f"The item feature {wanted[0]!r} must be a column of a `catalogue` or of `offers`, because items "
-                    "that were not bought need it too. A log that gives each item one value can be its own `catalogue`."
-                )
             return None
         table = self._side_table(source, [self.item], roles, [*wanted, *filtered], self.catalogue_columns)
         if not set(wanted) <= set(table.columns):
@@ -207,7 +211,7 @@ class BasketTable(UserTable):
         frame = till.baskets.with_columns(pl.lit("any").alias(self.item)).lazy()
         table = check(Rows(till.name, frame, alone, problems=till.problems), self.task, self.no_purchase)
         split = np.empty(len(table), np.int8)
-        split[table.first_row] = splits.assign(table, self.split_fractions, self.split_seed)
+        split[table.first_row] = splits.assign(table, self.split_fractions, self.split_seed, self.split_by)
         baskets = till.baskets.with_columns(pl.Series(SPLIT, splits.SPLITS).gather(split))
         return replace(till, baskets=baskets), replace(roles, split_column=SPLIT, time_column=None)
 
@@ -217,6 +221,8 @@ class BasketTable(UserTable):
         baskets, situation = till.baskets, roles.situation
         if clash := set(baskets.columns) & {*roles.item_features, *roles.extra}:
             raise ChoiceError(f"{clash.pop()!r} cannot describe both the baskets and the items.")
+        of_items = [*catalogue.columns, *([] if offers is None else offers.columns)]
+        baskets = baskets.drop(FORMULA_INPUTS & pl.selectors.by_name(of_items, require_all=False))
         if offers is not None:
             baskets = with_ids(baskets, self.shared_key)
             bare = baskets.join(offers, on=self.shared_key, how="anti", maintain_order="left")[situation]
@@ -235,5 +241,5 @@ class BasketTable(UserTable):
         marks = till.bought.lazy().with_columns(pl.lit(True).alias(flag))
         rows = rows.join(marks, on=[situation, self.item], how="left", maintain_order="left")
         rows = rows.with_columns(pl.col(flag).fill_null(False), pl.col(situation).cast(till.id_type))
-        beside = [name_of(s) for s in (self.catalogue, self.offers) if s is not None and roles.chosen]
+        beside = [name_of(s) for s in (self.catalogue, self.offers) if s is not None and not self.remembered]
         return Rows(" with ".join(dict.fromkeys([till.name, *beside])), rows, roles, till.notes, till.problems)

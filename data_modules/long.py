@@ -9,18 +9,18 @@ from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
 from tcnet_lightning.data_modules.parsing import cells
 from tcnet_lightning.data_modules.table_reader import listed
-from tcnet_lightning.data_modules.user_table import UserTable
+from tcnet_lightning.data_modules.user_table import OfferTable
 from tcnet_lightning.data_modules.validation.rows import Roles, Rows
 
 
 @dataclass(eq=False)
-class LongTable(UserTable):
+class LongTable(OfferTable):
     """A table with one row for each item offered in each situation, in any order.
 
     Args:
         path: The file. In Python, a data frame will do.
         situation: The column or columns that say which rows were offered together.
-        item: The column of item ids.
+        item: The column of item ids. Without one, a row is known by its place in its situation, and has no constant.
         chosen: The column that is 1 for a chosen item and 0 for the others.
         item_features: Columns that describe the item.
         available: A column that is 0 for items that could not be chosen.
@@ -31,8 +31,8 @@ class LongTable(UserTable):
     path: Source
     _: KW_ONLY
     situation: str | list[str]
-    item: str
-    chosen: str
+    item: str | None = None
+    chosen: str | None = None
     item_features: list[str] = field(default_factory=list)
     available: str | None = None
     taken: str | None = None
@@ -42,38 +42,48 @@ class LongTable(UserTable):
         self.key: list[str] = listed(self.situation)
         if not self.key or (len(self.key) > 1 and self.item in self.key):
             raise ChoiceError("`situation` must name one or more columns, and the `item` column is not among them.")
+        if self.roles.unlabelled and not self.item_features:
+            raise ChoiceError("Give `item` or `item_features`: without either, nothing tells the items apart.")
 
     @property
     def roles(self) -> Roles:
-        own = "item", "chosen", "item_features", "available", "taken"
-        return self.roles_with(situation="|".join(self.key), **{name: getattr(self, name) for name in own})
+        in_use = *self.key, *self.item_features, *self.customer_features, *self.filtered, self.chosen
+        return self.roles_with(
+            situation="|".join(self.key),
+            item=self.item or ("(place)" if "item" in in_use else "item"),
+            unlabelled=self.item is None,
+            item_features=self.item_features,
+            available=self.available,
+            taken=self.taken,
+            **self.label_roles("chosen", self.chosen),
+        )
 
     def rows(self) -> Rows:
-        name, roles = name_of(self.path), self.roles
-        whole = self._read(self.path, roles, self.filtered)
-        frame, notes = self.trim(whole, name, self.filtered)
-        if self.filtered and (self.no_purchase or self.task == "multi"):
-            notes += self._lost_choices(whole, name, roles)
+        return self.new_rows(self.path, self.roles, self.filtered)
+
+    def new_rows(self, source: Source, roles: Roles, filtered: Sequence[str]) -> Rows:
+        name, whole = name_of(source), self._read(source, roles, filtered)
+        frame, notes = self.trim(whole, name, filtered)
+        if filtered and roles.chosen and roles.outcome == "chosen" and (self.no_purchase or self.task == "multi"):
+            notes += self._lost_choices(whole, name, roles, filtered)
         return Rows(name, frame, roles, notes)
 
-    def input_rows(
-        self, source: Source, taken: str | None = None, extra: Sequence[str] = (), weight: str | bool = False
-    ) -> Rows:
-        roles = self.input_roles(source, taken, extra, weight)
-        return Rows(name_of(source), self._read(source, roles), roles)
-
-    def _read(self, source: Source, roles: Roles, filtered: Sequence[str] = ()) -> pl.LazyFrame:
-        others = [column for column in roles.columns if column != roles.situation]
+    def _read(self, source: Source, roles: Roles, filtered: Sequence[str]) -> pl.LazyFrame:
+        made = [roles.situation, roles.item] if roles.unlabelled else [roles.situation]
+        others = [column for column in roles.columns if column not in made]
         frame = self.read(source, [*self.key, *others, *filtered], roles.numbers)
-        if len(self.key) == 1:
-            return frame
-        kinds = frame.collect_schema()
-        parts = (cells.as_text(column, kinds[column]).replace("", None) for column in self.key)
-        return frame.with_columns(pl.concat_str(parts, separator="|").alias(roles.situation))
+        if len(self.key) > 1:
+            kinds = frame.collect_schema()
+            parts = (cells.as_text(column, kinds[column]).replace("", None) for column in self.key)
+            frame = frame.with_columns(pl.concat_str(parts, separator="|").alias(roles.situation))
+        if roles.unlabelled:
+            situation = cells.as_text(roles.situation, frame.collect_schema()[roles.situation])
+            frame = frame.with_columns(pl.int_range(1, pl.len() + 1).over(situation).alias(roles.item))
+        return frame
 
-    def _lost_choices(self, frame: pl.LazyFrame, name: str, roles: Roles) -> list[str]:
+    def _lost_choices(self, frame: pl.LazyFrame, name: str, roles: Roles, filtered: Sequence[str]) -> list[str]:
         """A situation that keeps some rows but not its chosen ones is no error here, so it needs a note."""
-        kept, chosen = self.passes(self.filtered), cells.comparable(pl.col(self.chosen)) == "1"
+        kept, chosen = self.passes(filtered), cells.comparable(pl.col(str(roles.chosen))) == "1"
         lost = frame.group_by(roles.situation).agg((kept.any() & chosen.any() & ~(kept & chosen).any()).alias("(lost)"))
         count = collect(lost.select(pl.col("(lost)").sum()), name).item()
-        return [f"Situations that lose every chosen row, and so count as choosing nothing: {count:,}."] * bool(count)
+        return [f"Situations that lose every chosen row, and so count as choosing nothing: {count:,}."] if count else []

@@ -1,7 +1,7 @@
 """The wide layout: one row for each situation."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
 import polars as pl
@@ -10,19 +10,16 @@ from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.core.schema import NO_PURCHASE_NAME
 from tcnet_lightning.data_modules.io.headers import plain
 from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
-from tcnet_lightning.data_modules.parsing import cells
+from tcnet_lightning.data_modules.parsing import cells, formulas
 from tcnet_lightning.data_modules.table_reader import Value
-from tcnet_lightning.data_modules.user_table import UserTable
-from tcnet_lightning.data_modules.validation.rows import Roles, Rows, holding, problem
+from tcnet_lightning.data_modules.user_table import OfferTable
+from tcnet_lightning.data_modules.validation.rows import Parts, Roles, Rows, holding, problem
 
 SLOT = "{item}"
 
-Parts = dict[str, str | float]
-"""For some of the items: the column that holds their value, or the value itself."""
-
 
 @dataclass(eq=False)
-class WideTable(UserTable):
+class WideTable(OfferTable):
     """A table with one row for each situation, and a column for each feature of each item.
 
     Args:
@@ -39,7 +36,7 @@ class WideTable(UserTable):
 
     path: Source
     _: KW_ONLY
-    choice: str
+    choice: str | None = None
     items: list[str | int] | dict[str | int, Value]
     item_features: dict[str, str | dict[str | int, float | str]] = field(default_factory=dict)
     available: str | None = None
@@ -56,29 +53,37 @@ class WideTable(UserTable):
             raise ChoiceError("`items` must list each item once, each with a code of its own.")
         if not isinstance(self.item_features, dict):
             raise ChoiceError("`item_features` must map each feature to a pattern, such as {cost: 'cost_{item}'}.")
+        roles = self.roles
+        if roles.outcome != "chosen":
+            self._expand(roles.outcome, roles.chosen)  # raises, unless it is a pattern
+        if roles.no_purchase_item not in (None, *self.names):
+            raise ChoiceError(f"`no_purchase_item` is {self.no_purchase_item!r}, which is not in `items`.")
 
     @property
     def roles(self) -> Roles:
         return self.roles_with(
             situation=self.situation or "situation",
             item="alternative" if self.choice == "item" else "item",
-            chosen=self.choice,
             item_features=list(self.item_features),
             available=self.available,
             taken=self.taken,
+            **self.label_roles("choice", self.choice),
         )
 
     def rows(self) -> Rows:
-        return self._lengthen(self.path, self.roles, {})
+        return self._lengthen(self.path, self.roles, self.filtered, {})
 
     def to_remember(self) -> dict[str, Any]:
         """Which items had which columns: one that is absent at prediction is then an error, not a missing value."""
         return super().to_remember() | {"parts": self._parts}
 
-    def input_rows(
-        self, source: Source, taken: str | None = None, extra: Sequence[str] = (), weight: str | bool = False
-    ) -> Rows:
-        return self._lengthen(source, self.input_roles(source, taken, extra, weight), self.remembered.get("parts", {}))
+    def new_rows(self, source: Source, roles: Roles, filtered: Sequence[str]) -> Rows:
+        return self._lengthen(source, roles, filtered, self.remembered.get("parts", {}))
+
+    def provides(self, source: Source, column: str) -> bool:
+        beside = [part for parts in self.remembered.get("parts", {}).values() for part in parts.values()]
+        beside = [part for part in (*beside, *self.roles.columns) if isinstance(part, str)]
+        return all(self.has_column(source, name, beside) for name in {column.replace(SLOT, i) for i in self.names})
 
     def columns_of(self, name: str) -> set[str]:
         if name not in self.item_features and SLOT not in name:
@@ -89,7 +94,7 @@ class WideTable(UserTable):
     def _patterns(self, roles: Roles) -> dict[str, Any]:
         """What gives each long column that differs between items."""
         labels = [roles.chosen] if SLOT in (roles.chosen or "") else []
-        own = [*labels, roles.available, roles.taken, *roles.extra]
+        own = [*labels, roles.size, roles.available, roles.taken, *roles.extra]
         patterns = {name: name for name in filter(None, own)} | self.item_features
         made = [*patterns, roles.item, *([] if self.situation else [roles.situation])]
         taken_names = [*roles.of_situations, self.situation, None if labels else roles.chosen]
@@ -105,10 +110,12 @@ class WideTable(UserTable):
             return {str(item): part for item, part in pattern.items()}
         if SLOT not in pattern:
             raise ChoiceError(f"{pattern!r} must be a pattern of columns, with {SLOT} in place of the item's name.")
-        return {item: pattern.replace(SLOT, item) for item in self.names}
+        is_label = pattern in (self.choice, self.rank, self.count)  # the no-purchase option has no other columns
+        items = [item for item in self.names if is_label or item != self.roles.no_purchase_item]
+        return {item: pattern.replace(SLOT, item) for item in items}
 
     def _read(
-        self, source: Source, roles: Roles, known: dict[str, Parts]
+        self, source: Source, roles: Roles, filtered: Sequence[str], known: dict[str, Parts]
     ) -> tuple[pl.LazyFrame, dict[str, Parts], list[str]]:
         """The wide columns, which of them make up each long column, and notes on those that an item lacks."""
         patterns = self._patterns(roles)
@@ -123,7 +130,7 @@ class WideTable(UserTable):
             return [part for c in columns for part in parts.get(c, {c: c}).values() if isinstance(part, str)]
 
         required = [c for c in roles.columns if c not in (*may_lack, roles.item, roles.situation)]
-        required = [*filter(None, [self.situation]), *wide(required), *(self.filtered if roles.chosen else [])]
+        required = [*filter(None, [self.situation]), *wide(required), *filtered]
         numbers = [column for column in roles.numbers if column in parts or column != roles.chosen]
         frame = self.read(source, required, wide(numbers), optional=wide(may_lack))
         present, notes = frame.collect_schema().names(), []
@@ -138,24 +145,26 @@ class WideTable(UserTable):
                 parts[column] = {item: part for item, part in parts[column].items() if item not in lacking}
         return collect(frame, name_of(source)).lazy(), parts, notes
 
-    def _lengthen(self, source: Source, roles: Roles, known: dict[str, Parts]) -> Rows:
-        name, (frame, parts, notes) = name_of(source), self._read(source, roles, known)
+    def _lengthen(self, source: Source, roles: Roles, filtered: Sequence[str], known: dict[str, Parts]) -> Rows:
+        name, (frame, parts, notes) = name_of(source), self._read(source, roles, filtered, known)
         if not self.situation:
             frame = frame.with_columns(pl.int_range(1, pl.len() + 1).alias(roles.situation))
-        if roles.chosen:
-            frame, trimmed = self.trim(frame, name, self.filtered)
-            self._parts, notes = parts, [*trimmed, *notes]
+        frame, trimmed = self.trim(frame, name, filtered)
+        if not known:
+            self._parts = parts
 
-        kinds, coded = frame.collect_schema(), bool(roles.chosen) and roles.chosen not in parts
+        coded = roles.chosen if roles.chosen not in parts else None  # the one column of codes, if there is one
+        kinds, absent = frame.collect_schema(), {roles.available: 1, roles.taken: 0}
         long = frame.select(
-            *dict.fromkeys([roles.situation, *roles.of_situations, *[self.choice] * coded]),
-            *(self._by_item(kinds, parts[c], 1 if c == self.available else None).alias(c) for c in parts),
+            *dict.fromkeys(filter(None, [roles.situation, *roles.of_situations, coded])),
+            *(self._by_item(kinds, parts[column], absent.get(column)).alias(column) for column in parts),
+            pl.selectors.starts_with(formulas.INPUT),
             pl.lit(self.names, pl.List(pl.String)).alias(roles.item),
         ).explode(*parts, roles.item)
         if coded:
-            picked = cells.comparable(pl.col(self.choice)).replace_strict(self.codes, default=None)
-            long = long.with_columns(picked.eq_missing(pl.col(roles.item)).alias(self.choice))
-        return Rows(name, long, roles, notes, self._problems(frame, roles, coded))
+            picked = cells.comparable(pl.col(coded)).replace_strict(self.codes, default=None)
+            long = long.with_columns(picked.eq_missing(pl.col(roles.item)).alias(coded))
+        return Rows(name, long, replace(roles, parts=parts), [*trimmed, *notes], self._problems(frame, roles, coded))
 
     def _by_item(self, kinds: pl.Schema, parts: Parts, absent: int | None) -> pl.Expr:
         values = [parts.get(item, absent) for item in self.names]
@@ -165,20 +174,23 @@ class WideTable(UserTable):
             (pl.col(value) if isinstance(value, str) else pl.lit(value)).cast(kind) for value in values
         )
 
-    def _problems(self, wide: pl.LazyFrame, roles: Roles, coded: bool) -> dict[str, str]:
+    def _problems(self, wide: pl.LazyFrame, roles: Roles, coded: str | None) -> dict[str, str]:
         found = {}
         if self.situation:
             ids = wide.select(self.situation).collect().to_series()
             if len(again := ids.filter(ids.is_duplicated()).unique(maintain_order=True)):
-                advice = "`situation` takes an id of the row. A person's id belongs under `group`."
+                advice = "`situation` takes an id of the row. A person's id belongs under `customer`."
                 found[roles.item] = problem(self.situation, "repeats", again, advice)
         if coded:
-            nothing = cells.MISSING_WORDS if self.no_purchase or self.task == "multi" else []
-            known = cells.comparable(pl.col(self.choice)).is_in([*self.codes, *nothing])
-            if len(wrong := wide.filter(~known).collect()):
+            # Where choosing nothing has a code of its own, an empty cell is an unanswered question or a row of totals.
+            has_code = NO_PURCHASE_NAME in self.codes.values() or roles.no_purchase_item is not None
+            may_be_empty = (self.no_purchase or self.task == "multi") and not has_code
+            valid = [*self.codes, *(cells.MISSING_WORDS if may_be_empty else [])]
+            if len(wrong := wide.filter(~cells.comparable(pl.col(coded)).is_in(valid)).collect()):
+                hint = "" if has_code else f" (as `{NO_PURCHASE_NAME}` if nothing was chosen)"
                 advice = (
-                    f"That is no code in `items`. Add it there (as `{NO_PURCHASE_NAME}` if nothing was chosen), "
-                    f"or leave those rows out with `exclude: {{{self.choice}: [...]}}`."
+                    f"That is no code in `items`. Add it there{hint}, "
+                    f"or leave those rows out with `exclude: {{{coded}: [...]}}`."
                 )
-                found[self.choice] = problem(self.choice, holding(wrong[self.choice]), wrong[roles.situation], advice)
+                found[coded] = problem(coded, holding(wrong[coded]), wrong[roles.situation], advice)
         return found

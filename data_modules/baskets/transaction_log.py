@@ -10,7 +10,7 @@ import polars as pl
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.baskets.offers import with_ids
 from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
-from tcnet_lightning.data_modules.parsing import cells, dates
+from tcnet_lightning.data_modules.parsing import cells, dates, formulas
 from tcnet_lightning.data_modules.validation.rows import Roles, holding, problem, refuse_empty_ids
 
 if TYPE_CHECKING:
@@ -82,11 +82,14 @@ def read_transaction_log(
     if baskets[situation].is_duplicated().any():
         for column in baskets.columns[1:]:
             values = with_ids(baskets.select(situation, column), [column]).unique(maintain_order=True)[situation]
-            if column == roles.time_column and _scanned_in_one_visit(baskets, roles):
+            if column in (roles.time_column, roles.order) and _scanned_in_one_visit(baskets, column, roles):
                 continue
             if len(varying := values.filter(values.is_duplicated()).unique(maintain_order=True)):
                 problems[column] = problem(column, "varies from row to row", varying, "A basket has one value of it.")
         baskets = baskets.unique(situation, keep="first", maintain_order=True)
+    if inputs := [column for column in log.columns if column.startswith(formulas.INPUT)]:
+        firsts = log.select(situation, *inputs).unique(situation, keep="first", maintain_order=True)
+        baskets = baskets.join(firsts, on=situation, maintain_order="left")
 
     bought = pl.DataFrame(schema={situation: pl.String, item: pl.String})
     if lists_items:
@@ -105,9 +108,9 @@ def read_transaction_log(
     return TransactionLog(name, baskets, bought, id_type if id_type.is_integer() else pl.String(), notes, problems)
 
 
-def _scanned_in_one_visit(baskets: pl.DataFrame, roles: Roles) -> bool:
+def _scanned_in_one_visit(baskets: pl.DataFrame, column: str, roles: Roles) -> bool:
     """A till may stamp each line. Stamps far apart rather mean that two baskets share an id."""
-    stamps = cells.labels(baskets[str(roles.time_column)])
+    stamps = cells.labels(baskets[column])
     if not stamps.names.str.contains(":").all():
         return False
     try:

@@ -11,11 +11,9 @@ from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.files import cache_dir
 from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.data_modules.io.sources import Source, is_path, reading
-from tcnet_lightning.data_modules.profiling import evidence
 from tcnet_lightning.data_modules.public.downloads import ZIP_ERRORS, Download, fetch
 from tcnet_lightning.data_modules.user_table import UserTable
 from tcnet_lightning.data_modules.validation.rows import Rows
-from tcnet_lightning.data_modules.validation.table import Table
 
 
 @dataclass(eq=False)
@@ -57,13 +55,8 @@ class PublicData(ChoiceData):
         self._layout = self.layout(self.labelled())
         return self.finish(self._layout.rows())
 
-    def table(self) -> Table:
-        table = super().table()
-        self._gaps = evidence.gaps(table)
-        return table
-
     def to_remember(self) -> dict[str, Any]:
-        return self._layout.to_remember() | self._gaps
+        return self._layout.to_remember()
 
     def for_input(self, settings: dict[str, Any]) -> Self:
         changed = copy.copy(self)
@@ -71,11 +64,22 @@ class PublicData(ChoiceData):
         return changed
 
     def input_rows(
-        self, source: Source, taken: str | None = None, extra: Sequence[str] = (), weight: str | bool = False
+        self,
+        source: Source,
+        taken: str | None = None,
+        extra: Sequence[str] = (),
+        weight: str | bool = False,
+        trim: bool = False,
     ) -> Rows:
+        return self.finish(self._input_layout().input_rows(self.unpack(source), taken, extra, weight, trim))
+
+    def history_rows(self, source: Source) -> Rows:
+        return self.finish(self._input_layout().history_rows(self.unpack(source)))
+
+    def _input_layout(self) -> UserTable:
         layout = self.layout(None).for_input(self._input_settings)
         layout.remembered = self.remembered
-        return self.finish(layout.input_rows(self.unpack(source), taken, extra, weight))
+        return layout
 
     def files(self) -> list[str]:
         return [self.locate(download.name) for download in self.downloads]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import polars as pl
 
@@ -22,6 +23,10 @@ FUELS = ["gasoline", "cng", "electric", "methanol"]
 class Car(PublicData):
     """4,654 choices, with McFadden and Train's 21 features. The items are the questionnaire's slots, 1 to 6."""
 
+    usual_monotone: ClassVar = {
+        **dict.fromkeys(["price", "cost", "acc", "pollution"], "decreasing"),  # `acc` is the time to reach 30 mph
+        **dict.fromkeys(["range", "speed", "station"], "increasing"),
+    }
     subfolder = "car"
     downloads = (
         on_github(
@@ -31,11 +36,13 @@ class Car(PublicData):
     )
 
     def layout(self, source: Source) -> WideTable:
+        columns = *NUMBERS, "type", "fuel", "big_enough"
         return WideTable(
             source,
             choice="choice",
             items={slot: f"choice{slot}" for slot in SLOTS},
-            item_features={name: {slot: f"{name}{slot}" for slot in SLOTS} for name in (*NUMBERS, "type", "fuel")},
+            item_features={name: {slot: f"{name}{slot}" for slot in SLOTS} for name in columns},
+            derive={f"big_enough{slot}": f"CASE WHEN size{slot} = 3 THEN hsg2 ELSE 0 END" for slot in SLOTS},
             customer_features=["college", "hsg2", "coml5"],
             categorical=["type", "fuel"],
         )
@@ -44,7 +51,6 @@ class Car(PublicData):
         # The published file has these two labels the wrong way round.
         electric, methanol = _marks("fuel", "methanol", FUELS), _marks("fuel", "electric", FUELS)
         features = {
-            "big_enough": _only_for(cells.comparable(pl.col("size")) == "3", "hsg2"),
             **{body: _marks("type", body, BODIES) for body in BODIES[1:]},
             "ev": electric,
             "commute_ev": _only_for(electric == "1", "coml5"),
@@ -53,7 +59,9 @@ class Car(PublicData):
             "methanol": methanol,
             "college_methanol": _only_for(methanol == "1", "college"),
         }
-        roles = replace(rows.roles, item_features=[*NUMBERS, *features], customer_features=(), categorical=())
+        roles = replace(
+            rows.roles, item_features=[*NUMBERS, "big_enough", *features], customer_features=(), categorical=()
+        )
         return replace(rows, frame=rows.frame.with_columns(**features), roles=roles)
 
 

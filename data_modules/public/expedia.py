@@ -46,6 +46,7 @@ class Expedia(PublicData):
     file: str = "train.csv"
     position: bool = True
 
+    usual_monotone: ClassVar = {"price_usd": "decreasing", "prop_log_historical_price": "none"}
     subfolder = "expedia"
     label: ClassVar[str]
 

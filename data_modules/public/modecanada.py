@@ -1,6 +1,7 @@
 """ModeCanada: business trips between Montreal and Toronto."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.long import LongTable
@@ -12,6 +13,7 @@ from tcnet_lightning.data_modules.public.downloads import on_github
 class ModeCanada(PublicData):
     """4,324 trips by train, air, bus or car."""
 
+    usual_monotone: ClassVar = {"cost": "decreasing", "ivt": "decreasing", "ovt": "decreasing", "freq": "increasing"}
     subfolder = "modecanada"
     downloads = (
         on_github(

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import polars as pl
 
@@ -27,6 +28,7 @@ PEOPLE_COLUMNS = [
 class Sushi(PublicData):
     """5,000 rankings of ten among 100 kinds of sushi. The ten are the assortment, and the first is the choice."""
 
+    usual_monotone: ClassVar = {"price": "none"}  # nobody paid it, so it stands for quality
     subfolder = "sushi"
     downloads = (
         Download(

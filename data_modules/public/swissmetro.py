@@ -1,6 +1,7 @@
 """Swissmetro: stated choices among train, a planned maglev and car (Bierlaire, Axhausen and Abay 2001)."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.public.base import PublicData
@@ -20,6 +21,7 @@ class Swissmetro(PublicData):
 
     biogeme_example: bool = False
 
+    usual_monotone: ClassVar = dict.fromkeys(["time", "cost", "headway"], "decreasing")
     subfolder = "swissmetro"
     downloads = (
         on_github(
@@ -40,7 +42,7 @@ class Swissmetro(PublicData):
                 "time": {"TRAIN": "TRAIN_TT", "SM": "SM_TT", "CAR": "CAR_TT"},
                 "cost": {"TRAIN": "TRAIN_FARE", "SM": "SM_FARE", "CAR": "CAR_CO"},
             },
-            group="ID",
+            customer="ID",
         )
         if self.biogeme_example:
             table.keep = {"PURPOSE": [1, 3]}

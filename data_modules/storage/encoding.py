@@ -22,58 +22,94 @@ from tcnet_lightning.data_modules.validation.table import Feature, Table, offset
 
 MAX_LEVELS = 20_000
 FARTHEST = 1e6  # standard deviations: beyond this, attention scores could overflow
+QUANTILES = 65
 QUANTILE_ROWS = 500_000
 BLOCK = 16_384
 
 
 def learn_schema(table: Table, task: Task, no_purchase: bool, copied_no_purchases: bool) -> Schema:
+    """The scaling and vocabularies of the training rows. A situation with a frequency counts as that many."""
     train = np.asarray(table.split == TRAIN)
-    rows = train[table.owner]
-    items = _code(table.roles.item, table.item[rows])
+    rows, roles, choices = train[table.owner], table.roles, int(table.frequency[train].sum())
+    frequency = row_frequency = None
+    if roles.outcome == "count":
+        frequency, row_frequency = table.frequency[train], table.frequency[table.owner[rows]]
+    items = _categorical(roles.item, table.item[rows], row_frequency, 0 if roles.unlabelled else MAX_LEVELS)
     if no_purchase:
         levels, counts = list(items.levels), list(items.counts)
-        levels.insert(NO_PURCHASE, NO_PURCHASE_NAME)
-        counts.insert(NO_PURCHASE, int(train.sum()))
+        levels.insert(NO_PURCHASE, roles.no_purchase_item or NO_PURCHASE_NAME)
+        counts.insert(NO_PURCHASE, choices)
         items = CategoricalFeature(items.name, tuple(levels), tuple(counts))
     return Schema(
         task,
         items,
-        *_inputs(table.item_features, rows),
-        *_inputs(table.customer_features, train),
+        *_features(table.item_features, rows, row_frequency),
+        *_features(table.customer_features, train, frequency),
         no_purchase=no_purchase,
         copied_no_purchases=copied_no_purchases,
         largest_set=int(table.sizes[train].max()) + no_purchase,
         smallest_set=int(table.sizes[train].min()) + no_purchase,
         situations=int(train.sum()),
+        choices=choices,
+        unlabelled=roles.unlabelled,
+        panel=roles.customer is not None,
     )
 
 
-def _inputs(
-    features: dict[str, Feature], rows: np.ndarray
+def _features(
+    features: dict[str, Feature], rows: np.ndarray, frequency: np.ndarray | None
 ) -> tuple[tuple[NumericFeature, ...], tuple[CategoricalFeature, ...]]:
-    rows_or_all = slice(None) if rows.all() else rows
-    numbers = [n for name, v in features.items() if isinstance(v, np.ndarray) for n in _numbers(name, v[rows_or_all])]
-    return tuple(numbers), tuple(_code(name, v[rows]) for name, v in features.items() if isinstance(v, Labels))
+    selected = slice(None) if rows.all() else rows
+    numeric: list[NumericFeature] = []
+    categorical = []
+    for name, values in features.items():
+        if isinstance(values, Labels):
+            categorical.append(_categorical(name, values[selected], frequency))
+        else:
+            numeric += _numeric(name, values[selected], frequency)
+    return tuple(numeric), tuple(categorical)
 
 
-def _numbers(name: str, values: np.ndarray) -> Iterator[NumericFeature]:
+def _numeric(name: str, values: np.ndarray, frequency: np.ndarray | None) -> Iterator[NumericFeature]:
+    """The feature, and a second one that marks its empty cells if it has any."""
     missing = np.isnan(values)
-    present = np.zeros(1) if missing.all() else values[~missing] if missing.any() else values
-    sample = np.append(present[:: 1 + len(present) // QUANTILE_ROWS], [present.min(), present.max()])
-    quantiles = np.quantile(np.sort(sample).astype(float), np.linspace(0, 1, 65), method="nearest")
-    centre, scale = float(quantiles[32]), float(present.std(dtype=float)) if quantiles[0] < quantiles[-1] else 1.0
-    scale = scale or 1.0  # the variance of tiny values can underflow
-    scale = min(scale, 1e12 * float(quantiles[48] - quantiles[16]) or scale)  # or an outlier leaves the rest no digits
-    knots = np.clip((quantiles - centre) / scale, -FARTHEST, FARTHEST).astype(np.float32)
-    yield NumericFeature(name, centre, scale, tuple(np.unique(knots).tolist()))
+    if missing.all():
+        values, frequency = np.zeros(1), None
+    elif missing.any():
+        values, frequency = values[~missing], None if frequency is None else frequency[~missing]
+    quantiles, deviation = _spread(values) if frequency is None else _weighted_spread(values.astype(float), frequency)
+    lowest, lower_quartile, median, upper_quartile, highest = quantiles[:: QUANTILES // 4].tolist()
+    scale = deviation if lowest < highest and deviation else 1.0  # the variance of tiny values can underflow
+    scale = min(scale, 1e12 * (upper_quartile - lower_quartile) or scale)  # or an outlier leaves the rest no digits
+    knots = np.clip((quantiles - median) / scale, -FARTHEST, FARTHEST).astype(np.float32)
+    yield NumericFeature(name, median, scale, tuple(np.unique(knots).tolist()))
     if missing.any() and not missing.all():
         yield NumericFeature(name, 0.0, 1.0, (0.0, 1.0), marks_missing=True)
 
 
-def _code(name: str, values: Labels) -> CategoricalFeature:
-    """A level seen once says nothing that carries over, so it trains the unknown entry."""
-    counts = np.bincount(values.codes, minlength=len(values.names))
-    kept = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts > 1), MAX_LEVELS)]
+def _spread(values: np.ndarray) -> tuple[np.ndarray, float]:
+    """The quantiles and the standard deviation."""
+    sample = np.append(values[:: 1 + len(values) // QUANTILE_ROWS], [values.min(), values.max()])
+    quantiles = np.quantile(np.sort(sample).astype(float), np.linspace(0, 1, QUANTILES), method="nearest")
+    return quantiles, float(values.std(dtype=float))
+
+
+def _weighted_spread(values: np.ndarray, frequency: np.ndarray) -> tuple[np.ndarray, float]:
+    """The same as `_spread` of each value repeated by its frequency."""
+    order = np.argsort(values)
+    ends = 1 + frequency[order].cumsum()  # the minimum and the maximum occur once more
+    positions = np.around(np.linspace(0, ends[-1], QUANTILES))
+    quantiles = values[order[np.searchsorted(ends[:-1], positions, side="right")]]
+    variance = np.average((values - np.average(values, weights=frequency)) ** 2, weights=frequency)
+    return quantiles, float(np.sqrt(variance))
+
+
+def _categorical(
+    name: str, values: Labels, frequency: np.ndarray | None, max_levels: int = MAX_LEVELS
+) -> CategoricalFeature:
+    """A level seen only once gets no entry of its own, and so trains the unknown entry."""
+    counts = np.bincount(values.codes, frequency, len(values.names)).astype(np.int64)
+    kept = np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts > 1), max_levels)]
     unknown = int(counts.sum() - counts[kept].sum())
     return CategoricalFeature(name, ("(unknown)", *values.names.gather(kept)), (unknown, *counts[kept].tolist()))
 
@@ -117,6 +153,7 @@ def encode(table: Table, schema: Schema) -> Store:
     return Store.of(
         offsets=offsets,
         item=column(lookup(table.item, schema.items), NO_PURCHASE, np.int32),
+        item_id=column(table.item.codes * (not schema.unlabelled), -1, np.int32),
         item_numbers=_matrix(items, schema.item_numbers, offsets[-1], rows, np.float32),
         item_codes=_matrix(items, schema.item_codes, offsets[-1], rows, np.int32),
         chosen=chosen,

@@ -5,6 +5,9 @@ import numpy as np
 STRANGER = -1
 """The customer code of a situation whose customer is not known."""
 
+LATEST = np.finfo(float).max
+"""The order of a situation to predict that has none of its own: it follows all of its customer's history."""
+
 
 def count_earlier(customer: np.ndarray, order: np.ndarray, split: np.ndarray, labelled: np.ndarray) -> np.ndarray:
     """[N] how many situations each one may see.

@@ -12,14 +12,16 @@ import pyarrow as pa
 
 from tcnet_lightning.core.files import atomic
 from tcnet_lightning.data_modules.storage.panel import STRANGER, count_earlier
+from tcnet_lightning.data_modules.validation.table import offsets_of, rows_of
 
-PER_ROW = ("item", "item_numbers", "item_codes", "chosen", "taken", "item_history")
+PER_ROW = ("item", "item_numbers", "item_codes", "chosen", "taken", "item_id", "item_history")
 PER_SITUATION = (
     *("customer_numbers", "customer_codes", "weight", "group", "split", "unique_index"),
     *("frequency", "customer", "order", "labelled", "earlier", "customer_history"),
 )
 MATRICES = ("item_numbers", "item_codes", "item_history", "customer_numbers", "customer_codes", "customer_history")
 MOSTLY_DISTINCT = 0.9  # with this share of distinct situations, sharing the work on duplicates does not pay
+MAX_HASHED_COLUMNS = 64
 
 
 def _not_given() -> np.ndarray:
@@ -42,6 +44,7 @@ class Store:
     group: np.ndarray  # [N]
     split: np.ndarray  # [N]
     unique_index: np.ndarray  # [N] equal only for situations with the same inputs; all distinct if duplicates are rare
+    item_id: np.ndarray = field(default_factory=_not_given)  # [R] as `Table.item.codes`; −1 for no purchase
     frequency: np.ndarray = field(default_factory=_not_given)  # [N] float32
     customer: np.ndarray = field(default_factory=_not_given)  # [N] codes, or `STRANGER`
     order: np.ndarray = field(default_factory=_not_given)  # [N] float64; equal values are simultaneous
@@ -53,6 +56,7 @@ class Store:
     def __post_init__(self) -> None:
         """Fill in the optional arrays, and tell apart duplicates whose histories differ."""
         defaults = {
+            "item_id": self.item,
             "frequency": np.ones(len(self), np.float32),
             "customer": np.full(len(self), STRANGER, np.int32),
             "order": np.zeros(len(self)),
@@ -64,7 +68,10 @@ class Store:
         arrays.update({name: default for name, default in defaults.items() if not arrays[name].size})
         if not self.earlier.size:
             arrays["earlier"] = count_earlier(self.customer, self.order, self.split, self.labelled)
-        if self.item_history.size or self.customer_history.size:
+        history_width = self.item_history.shape[1] + self.customer_history.shape[1]
+        if history_width > MAX_HASHED_COLUMNS:
+            arrays["unique_index"] = np.arange(len(self))
+        elif history_width:
             per_situation = self.unique_index, self.earlier, *self.customer_history.T
             arrays["unique_index"] = _unique_index(self.offsets, list(self.item_history.T), per_situation)
 
@@ -85,6 +92,14 @@ class Store:
         sums[self.sizes > 0] = np.add.reduceat(values, self.offsets[:-1][self.sizes > 0], dtype=sums.dtype)
         return sums
 
+    def select(self, situations: np.ndarray) -> Self:
+        """The given situations, which may repeat. They keep their histories and their counts of `earlier` ones."""
+        rows = rows_of(self.offsets, situations)
+        arrays = {name: getattr(self, name)[rows] for name in PER_ROW}
+        arrays |= {name: getattr(self, name)[situations] for name in PER_SITUATION}
+        arrays["unique_index"] = np.unique(arrays["unique_index"], return_inverse=True)[1]
+        return type(self)(offsets=offsets_of(self.sizes[situations]), **arrays)
+
     @classmethod
     def of(cls, **arrays: np.ndarray) -> Self:
         """A store of the given arrays, with its duplicate situations found."""
@@ -103,7 +118,8 @@ class Store:
                 width = values.shape[1] if name in MATRICES else 1
                 columns[name] = pa.LargeListArray.from_arrays(starts * width, columns[name])
         block = pa.record_batch(columns)
-        with atomic(path) as scratch, pa.ipc.new_stream(str(scratch), block.schema) as writer:
+        # Arrow does not close a file that it opens by name, and Windows cannot rename an open file.
+        with atomic(path) as scratch, scratch.open("wb") as file, pa.ipc.new_stream(file, block.schema) as writer:
             writer.write_batch(block)
 
     @classmethod

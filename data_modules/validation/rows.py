@@ -2,21 +2,26 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError, format_list
 
+Outcome: TypeAlias = Literal["chosen", "rank", "count"]
+
+Parts: TypeAlias = dict[str, str | float]
+"""For some of a wide table's items: the column that holds their value, or the value itself."""
+
 
 @dataclass(frozen=True)
 class Roles:
-    """Which column plays which part."""
+    """The role of each column."""
 
     situation: str
     item: str
-    chosen: str | None = None
+    chosen: str | None = None  # the column of labels; None in a table to predict on
     item_features: Sequence[str] = ()
     customer_features: Sequence[str] = ()
     categorical: Sequence[str] = ()
@@ -30,6 +35,12 @@ class Roles:
     time_column: str | None = None
     date_format: str | None = None
     extra: Sequence[str] = ()  # numbers that a model does not see, such as revenue; they join `Table.item_features`
+    outcome: Outcome = "chosen"  # what the column of labels holds
+    size: str | None = None  # in a table to predict on: a column of counts, whose total multiplies a situation's weight
+    no_purchase_item: str | None = None  # the id of the rows that stand for choosing nothing
+    unlabelled: bool = False  # `item` holds each row's place in its situation, which a model does not see
+    derive: Mapping[str, str] = field(default_factory=dict)  # the formula of each derived column
+    parts: Mapping[str, Parts] = field(default_factory=dict)  # what each long column of a wide table was made from
 
     @property
     def features(self) -> list[str]:
@@ -45,16 +56,16 @@ class Roles:
     def numbers(self) -> list[str]:
         """The columns that are read as numbers, unless they are features that hold text."""
         features = [name for name in self.features if name not in self.categorical]
-        return [*features, *self.extra, *filter(None, [self.chosen, self.available, self.taken, self.weight])]
+        optional = self.chosen, self.available, self.taken, self.weight, self.size
+        return [*features, *self.extra, *filter(None, optional)]
 
     @property
     def columns(self) -> list[str]:
         return list(dict.fromkeys([self.situation, self.item, *self.features, *self.numbers, *self.of_situations]))
 
-    def for_prediction(self, taken: str | None = None, extra: Sequence[str] = (), weight: str | None = None) -> Self:
-        """Without the columns that only training needs."""
-        unlabelled = replace(self, chosen=None, weight=weight, group=None, split_column=None, time_column=None)
-        return replace(unlabelled, taken=taken or self.taken, extra=list(dict.fromkeys(extra)))
+    def for_history(self) -> Self:
+        """Without the columns that only weigh and split the training rows."""
+        return replace(self, weight=None, group=None, split_column=None, time_column=None)
 
 
 @dataclass(frozen=True)
@@ -70,7 +81,7 @@ class Rows:
 
 def problem(column: str, fault: str, ids: Sequence[object] | pl.Series, advice: str = "") -> str:
     """The sentence that names a column, its fault, and the situations that have it."""
-    count = f"{len(ids):,} situation{'s' * (len(ids) > 1)}"
+    count = "1 situation" if len(ids) == 1 else f"{len(ids):,} situations"
     return f"Column {column!r} {fault} in {count}: {format_list(list(ids[:5]), len(ids))}. {advice}".strip()
 
 
@@ -80,5 +91,6 @@ def refuse_empty_ids(name: str, column: str, empty: np.ndarray) -> None:
 
 
 def holding(cells: pl.Series) -> str:
+    """The phrase that quotes the first few distinct cells."""
     found = [repr(cell[:40]) for cell in cells.cast(pl.String).fill_null("").unique(maintain_order=True)[:4]]
-    return f"holds {', '.join(found[:3])}{' and others' * (len(found) > 3)}"
+    return f"holds {', '.join(found[:3])}" + (" and others" if len(found) > 3 else "")

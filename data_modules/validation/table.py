@@ -32,8 +32,9 @@ class Table:
     name: str
     roles: Roles
     typed: pl.DataFrame  # the situation and item columns of every input row, as typed and in input order
-    situation: Labels  # [N]
+    situation: Labels  # [N] shared by the steps of a ranking, the rows of a count, and no-purchase copies
     first_row: np.ndarray  # [N] where each situation first appears in `typed`
+    no_purchase_row: np.ndarray  # [N] where its row for `no_purchase_item` is in `typed`, or −1. Not among the R.
     offsets: np.ndarray  # [N + 1]
     row: np.ndarray  # [R] position in `typed`
     item: Labels  # [R]
@@ -42,14 +43,15 @@ class Table:
     item_features: dict[str, Feature]  # [R]
     customer_features: dict[str, Feature]  # [N]
     weight: np.ndarray  # [N]
-    group: np.ndarray  # [N] codes; without a group column, each situation has its own
+    group: np.ndarray  # [N] codes; by default the customer, or else one for each situation
     customer: np.ndarray  # [N] positions in `customer_ids`, or `STRANGER`
     customer_ids: pl.Series  # as text
-    order: np.ndarray  # [N] float: the values of `roles.order`, or without that column `first_row`
+    order: np.ndarray  # [N] float: the values of `roles.order`; without it `first_row`, or `LATEST` if unlabelled
     labelled: np.ndarray  # [N] bool: its choice was observed. Not so in a table to predict on, or for a made-up copy.
     frequency: np.ndarray  # [N] how many separate choices it stands for; `weight` includes this
     split: np.ndarray | None = None  # [N] positions in `SPLITS`
     time: np.ndarray | None = None  # [N]
+    inputs: pl.LazyFrame | None = None  # the columns that formulas read, for each row of `typed`
     notes: Sequence[str] = ()  # on how the file was read
 
     def __len__(self) -> int:
@@ -72,12 +74,15 @@ class Table:
         """The same situations, with only the marked rows."""
         return self._with_rows(np.flatnonzero(keep), self.count(keep))
 
-    def select(self, situations: np.ndarray) -> Self:
-        """The given situations, which may repeat."""
+    def select(self, situations: np.ndarray, rows: np.ndarray | None = None, sizes: np.ndarray | None = None) -> Self:
+        """The given situations, which may repeat: whole, or with only the given `rows`, of which each has `sizes`."""
+        if rows is None or sizes is None:
+            rows, sizes = rows_of(self.offsets, situations), self.sizes[situations]
         return replace(
-            self._with_rows(rows_of(self.offsets, situations), self.sizes[situations]),
+            self._with_rows(rows, sizes),
             situation=self.situation[situations],
             first_row=self.first_row[situations],
+            no_purchase_row=self.no_purchase_row[situations],
             customer_features={name: values[situations] for name, values in self.customer_features.items()},
             weight=self.weight[situations],
             group=self.group[situations],

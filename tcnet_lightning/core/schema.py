@@ -1,7 +1,8 @@
 """What the training rows say about each input. It sizes every net and travels in the checkpoint."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from functools import cached_property
+from typing import Any, Literal, Self, cast
 
 Task = Literal["single", "sequential", "multi"]
 
@@ -12,6 +13,7 @@ NO_PURCHASE = 1
 """The item code of the no-purchase option, where the schema has one."""
 
 NO_PURCHASE_NAME = "no_purchase"
+"""The id of the no-purchase option, unless the table has its own."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class CategoricalFeature:
 
     name: str
     levels: tuple[str, ...]
-    counts: tuple[int, ...]  # training rows (for a customer feature, situations) with each code
+    counts: tuple[int, ...]  # training rows (for a customer feature, situations) with each code, times their frequency
 
     def __len__(self) -> int:
         return len(self.levels)
@@ -60,8 +62,23 @@ class Schema:
     largest_set: int = 1  # in the training rows, with the no-purchase option
     smallest_set: int = 1
     situations: int = 0  # in the training rows
+    choices: int = 0  # that those stand for, which is more where the table has counts; by default `situations`
+    unlabelled: bool = False  # the items have no ids, so all are `UNKNOWN`
     panel: bool = False  # the data names each situation's customer, so earlier choices can inform later ones
     monotone_conflicts: tuple[str, ...] = ()  # why a model cannot guarantee the directions, as messages for the user
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "choices", self.choices or self.situations)
+
+    @property
+    def no_purchase_name(self) -> str:
+        """The id under which results list the no-purchase option."""
+        return self.items.levels[NO_PURCHASE] if self.no_purchase else NO_PURCHASE_NAME
+
+    @cached_property
+    def item_ids(self) -> tuple[str, ...]:
+        """The ids that have an entry of their own, without the no-purchase option."""
+        return self.items.levels[1 + self.no_purchase :]
 
     @property
     def has_item_features(self) -> bool:
@@ -86,4 +103,4 @@ class Schema:
         }
         restored = saved | {"items": restore(CategoricalFeature, saved["items"])}
         restored.update({key: tuple(restore(kind, fields) for fields in saved[key]) for key, kind in kinds.items()})
-        return cls(**restored)
+        return cast(Self, restore(cls, restored))

@@ -53,7 +53,7 @@ def test_a_feature_can_be_given_item_by_item():
         (choosing("Car ", "bus", "bus"), {"items": ["bus", "car"]}, {"1": {"car"}, "2": {"bus"}, "3": {"bus"}}),
         (choosing(2.0, 0.0, 1.0), {"exclude": {"choice": [0]}}, {"1": {"car"}, "3": {"bus"}}),
         (
-            choosing(2, 0, None),
+            choosing(2, 0, 0),
             {"items": {"bus": 1, "car": 2, "no_purchase": 0}},
             {"1": {"car"}, "2": set(), "3": set()},
         ),
@@ -76,7 +76,7 @@ def test_ways_to_say_what_was_chosen(frame, settings, expected):
         (choosing(2, 0, 1), {}, "'choice' holds '0' in 1 situation: 2.*`exclude"),
         (choosing(2, 0, 1), {"no_purchase": True}, "holds '0'"),
         (choosing(2, 1, 2), {}, "chosen item as unavailable in 1 situation: 3"),
-        (SURVEY.with_columns(id=5), {"situation": "id"}, "'id' repeats.*`group`"),
+        (SURVEY.with_columns(id=5), {"situation": "id"}, "'id' repeats.*`customer`"),
         (SURVEY, {"item_features": {"cost": "cost.{item}"}}, r"no column 'cost\.bus'. Nearest: 'ic\.bus'"),
         (SURVEY, {"item_features": {"cost": "ic.bus"}}, "must be a pattern"),
         (SURVEY, {"item_features": {"age": "ic.{item}"}}, "'age' would stand for two columns"),
