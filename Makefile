@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-slurm lint benchmark
+.PHONY: install demo test test-slurm lint benchmark gpu-check
 
 install: $(INSTALLED)
 
@@ -36,3 +36,7 @@ lint: $(INSTALLED)
 
 benchmark: $(INSTALLED) .venv-rivals/installed
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# It installs nothing, since a GPU node often has no network. Without .venv, it uses $(PYTHON).
+gpu-check:
+	$(or $(wildcard $(BIN)/python),$(PYTHON)) -m benchmarks.gpu_check $(ARGS)

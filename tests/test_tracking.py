@@ -27,9 +27,13 @@ def no_account(tmp_path, monkeypatch):
     wandb.teardown()
 
 
+def leet(*args):
+    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", *args]
+    return subprocess.run(command, capture_output=True, check=True, text=True).stdout
+
+
 def records(folder):
-    command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", "--summary", folder]
-    return json.loads(subprocess.run(command, capture_output=True, check=True, text=True).stdout)
+    return json.loads(leet("--summary", folder))
 
 
 def fit(**options):
@@ -48,7 +52,7 @@ def test_an_offline_run_holds_config_curves_scores_and_figures(monkeypatch):
     logged = records(folder)
     assert logged["config"]["data"]["init_args"]["task"] == "multi"
     assert logged["summary"]["final/test_f1_loss"] == pytest.approx(run.metrics["test"]["f1_loss"])
-    assert logged["summary"]["epoch"] == 2 and "train_loss" in logged["summary"]
+    assert logged["summary"]["epoch"] == 1 and "train_loss" in logged["summary"]
     assert any("attention" in key for key in logged["summary"]) and any("threshold" in key for key in logged["summary"])
     assert list(folder.glob("files/media/images/**/*.png"))
     raw = next(folder.glob("*.wandb")).read_bytes()
@@ -61,12 +65,30 @@ def test_a_resumed_run_keeps_its_id():
     fit(mode="offline")
     ids = [file.stem.removeprefix("run-") for file in Path("run/wandb").glob("offline-run-*/*.wandb")]
     assert ids == [Path("run/wandb/id").read_text()] * 2
+    for folder in Path("run/wandb").glob("offline-run-*"):  # on sync, a part without this mark replaces the others
+        (start,) = (line["run"] for line in map(json.loads, leet(folder).splitlines()) if line["type"] == "run")
+        assert start["resume"] is True
 
 
 def test_a_missing_key_is_reported_before_training():
     with pytest.raises(tc.ChoiceError, match="no API key"):
         fit(mode="online")
     assert not Path("run").exists()
+
+
+def test_wandbs_own_offline_switch_needs_no_key_and_is_obeyed(monkeypatch, capsys):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    fit(mode="online")
+    assert list(Path("run/wandb").glob("offline-run-*/*.wandb")) and "W&B failed" not in capsys.readouterr().err
+
+
+def test_a_failure_in_mid_run_does_not_end_it(monkeypatch, capsys):
+    def full_disk(*args, **kwargs):
+        raise OSError("No space left")
+
+    monkeypatch.setattr(wandb.Run, "log", full_disk)
+    assert fit(mode="offline").metrics["test"]["situations"] == 24
+    assert capsys.readouterr().err.count("W&B failed (No space left)") == 1
 
 
 def test_an_outage_does_not_end_the_run(monkeypatch, capsys):

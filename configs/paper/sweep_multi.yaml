@@ -10,16 +10,16 @@ models:
   AssortNet:
   SDANet:
   FATENet:
-  TCNet:
-  TCNet-stop: {class_path: TCNet, init_args: {head: stop}}
+  PaperTCNet:
+  PaperTCNet-stop: {class_path: PaperTCNet, init_args: {head: stop}}
 
 baseline: DeepMNL # MNL chooses one item only
 
 shared:
-  - tcnet.yaml # its training recipe is for every model, and its `model` section for TCNet
+  - tcnet.yaml # its training recipe is for every model, and its `model` section for PaperTCNet
   - training.thresholds: [0.1, 0.3, 0.5, 0.7, 0.9] # each run picks one of them on its validation rows
 
-# A model is tuned over the keys that it has: only TCNet has heads.
+# A model is tuned over the keys that it has: only PaperTCNet has heads.
 grid:
   training.learning_rate: [0.001, 0.0005, 0.0001]
   model.hidden_dim: [32, 128, 256]

@@ -5,13 +5,13 @@ data:
   bakery: ../bakery_sequential.yaml
   expedia_click: [../expedia_click_sequential.yaml, {model.item_ids: false, model.item_constants: false}]
 
-models: [MNL, MixedMNL, DLCL, DeepMNL, AssortNet, SDANet, FATENet, TCNet]
+models: [MNL, MixedMNL, DLCL, DeepMNL, AssortNet, SDANet, FATENet, PaperTCNet]
 
 shared:
-  - tcnet.yaml # its training recipe is for every model, and its `model` section for TCNet
+  - tcnet.yaml # its training recipe is for every model, and its `model` section for PaperTCNet
   - model.warm_start: false
 
-# A model is tuned over the keys that it has: MNL over none, and only TCNet over heads.
+# A model is tuned over the keys that it has: MNL over none, and only PaperTCNet over heads.
 grid:
   training.learning_rate: [0.001, 0.0005, 0.0001]
   model.hidden_dim: [32, 128, 256]

@@ -63,16 +63,30 @@ def _require_kernels() -> None:
 @contextmanager
 def using_accelerator(name: str | None) -> Iterator[None]:
     """Set $TCNET_ACCELERATOR for a block, and so also for the processes and jobs that it starts. None leaves it."""
-    before = os.environ.get(ACCELERATOR_VARIABLE)
-    if name is not None:
-        os.environ[ACCELERATOR_VARIABLE] = name
+    with _restoring_variables(ACCELERATOR_VARIABLE):
+        if name is not None:
+            os.environ[ACCELERATOR_VARIABLE] = name
+        yield
+
+
+@contextmanager
+def restoring_seed() -> Iterator[None]:
+    """Undo `seed_everything`, which sets the random generators and variables of the whole process."""
+    from lightning.pytorch.utilities.seed import isolate_rng
+
+    with isolate_rng(include_cuda=False), _restoring_variables("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):
+        yield
+
+
+@contextmanager
+def _restoring_variables(*names: str) -> Iterator[None]:
+    before = {name: os.environ[name] for name in names if name in os.environ}
     try:
         yield
     finally:
-        if before is None:
-            os.environ.pop(ACCELERATOR_VARIABLE, None)
-        else:
-            os.environ[ACCELERATOR_VARIABLE] = before
+        for name in names:
+            os.environ.pop(name, None)
+        os.environ.update(before)
 
 
 def keep_freed_memory() -> None:

@@ -58,11 +58,6 @@ def defer_termination() -> None:
         signal.signal(signal.SIGTERM, _record)
 
 
-def listen(_blocks: ExitStack = ExitStack()) -> None:  # noqa: B008
-    """Listen until the process ends."""
-    _blocks.enter_context(listening())
-
-
 def requeue() -> None:
     """Put this job back in the queue. SLURM then ends its processes."""
     job = os.environ["SLURM_JOB_ID"]

@@ -2,20 +2,17 @@
 
 import os
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import pandas as pd
 import polars as pl
 
 from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError, format_list
-from tcnet_lightning.runtime.checkpoint import Trained, load
+from tcnet_lightning.runtime.checkpoint import ModelSource, Trained, load
 from tcnet_lightning.sweeps import paired
 
-RunLike: TypeAlias = str | os.PathLike[str] | Trained
 
-
-def compare(*runs: RunLike | Sequence[RunLike]) -> pd.DataFrame:
+def compare(*runs: ModelSource | Sequence[ModelSource]) -> pd.DataFrame:
     """Give the test score of each run, and its difference from the first run's with a paired 95% interval.
 
     Args:
@@ -24,8 +21,8 @@ def compare(*runs: RunLike | Sequence[RunLike]) -> pd.DataFrame:
     listed = [run for given in runs for run in (given if isinstance(given, list | tuple) else [given])]
     if len(listed) < 2:
         raise ChoiceError("`compare` needs two or more runs. `test` scores a single one.")
-    names = [str(run.path) if isinstance(run, Trained) else os.fspath(run) for run in listed]
     trained = [load(run) for run in listed]
+    names = list(map(_name, listed, trained))
     for name, run in zip(names, trained, strict=True):
         if run.schema.task != trained[0].schema.task:
             raise ChoiceError(f"{name} has the task `{run.schema.task}`, and {names[0]} `{trained[0].schema.task}`.")
@@ -41,13 +38,17 @@ def compare(*runs: RunLike | Sequence[RunLike]) -> pd.DataFrame:
     scores = {
         "run": names,
         "model": [type(run.model).__name__ for run in trained],
-        "score": trained[0].model.head.headline,
+        "score": trained[0].model.task.headline,
         "test": [paired.mean_loss(own) for own in losses],
     }
     bounds = pl.DataFrame(differences, schema=["difference", "difference_low", "difference_high"], orient="row")
     frame = pl.DataFrame(scores).hstack(bounds)
     _show(frame, losses)
     return frame.to_pandas()
+
+
+def _name(given: ModelSource, trained: Trained) -> str:
+    return os.fspath(given if isinstance(given, str | os.PathLike) else trained.path)
 
 
 def _mismatch(one: pl.DataFrame, other: pl.DataFrame) -> str:

@@ -38,7 +38,7 @@ def situation_losses(trained: Trained) -> pl.DataFrame:
     id_hashes = np.array([xxhash.xxh3_64_intdigest(name.encode()) for name in trained.schema.items.levels], np.uint64)
     for batch in batches:
         index = batch.index.cpu().numpy()
-        loss[index] = model.head.headline_losses(model, batch).cpu().numpy()
+        loss[index] = model.task.headline_losses(model.net, batch).cpu().numpy()
         candidates[index] = batch.candidates.sum(1).cpu().numpy()
         items, is_chosen = batch.item.cpu().numpy(), batch.chosen.cpu().numpy()
         chosen[index] = (id_hashes[items] * is_chosen).sum(1)

@@ -11,7 +11,7 @@ from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError, nearest
 from tcnet_lightning.data_modules.io import sources
 from tcnet_lightning.runtime.checkpoint import load
-from tcnet_lightning.runtime.environment import quiet_libraries
+from tcnet_lightning.runtime.environment import quiet_libraries, restoring_seed
 from tcnet_lightning.sweeps.layers import find_file
 from tcnet_lightning.sweeps.local import run_here
 from tcnet_lightning.sweeps.plan import check, plan
@@ -66,14 +66,15 @@ def sweep(
     if any(count is not None and count < 1 for count in (concurrency, nodes, cpus)) or gpus < 0:
         raise ChoiceError("`concurrency`, `nodes` and `cpus` must be 1 or more, and `gpus` 0 or more.")
     overrides = (overrides or {}) | ({"wandb.mode": wandb} if wandb else {})
-    whole = plan(find_file(config), sweep_dir, data_dir, overrides)
+    with quiet_libraries(), restoring_seed():
+        whole = plan(find_file(config), sweep_dir, data_dir, overrides)
     wanted = _select(whole.trials, [only] if isinstance(only, str) else only)
 
     # The lock keeps two submissions from both finding a run missing from the queue.
     with nullcontext() if dry_run else FileLock(whole.path / ".submitting"):
         states = whole.states()
         todo = [trial for trial in wanted if states[trial.name].needs_running]
-        with quiet_libraries():
+        with quiet_libraries(), restoring_seed():
             check(todo)
         if not dry_run:
             _require_unchanged_data(whole, [t for t in whole.trials if states[t.name].status == "finished"])

@@ -45,10 +45,10 @@ def test_the_interval_is_students_over_the_peoples_mean_differences(runs):
     assert tc.compare(runs[::-1]).loc[1, "difference_high"] == pytest.approx(-found["difference_low"])
 
 
-def test_the_command_gives_a_verdict(runs, capsys):
+def test_the_command_gives_a_verdict(runs, tcnet):
     full, small = (run.path for run in runs)
-    tc.compare(full, small, full)
-    out = capsys.readouterr().out
+    assert "two or more runs" in tcnet("compare", full, fails=True).err
+    out = tcnet("compare", full, small, full).out
     assert "101 situations in 26 groups" in out
     assert f"{small} is worse than {full}." in out and f"{full} cannot be told apart from {full}." in out
 

@@ -1,3 +1,4 @@
+import json
 from collections import Counter
 from pathlib import Path
 
@@ -8,7 +9,10 @@ import tcnet_lightning as tc
 from tcnet_lightning.core.files import write_text
 from tcnet_lightning.sweeps.layers import find_file, nest
 from tcnet_lightning.sweeps.plan import plan
+from tcnet_lightning.training.config import RunConfig
 from tests.tables import trips, write_config
+
+PAPER = "configs/paper/tcnet.yaml"
 
 
 @pytest.fixture(autouse=True)
@@ -44,6 +48,36 @@ def test_an_edit_keeps_the_runs_that_it_does_not_change_and_takes_up_no_other():
     assert not before & names(grid={"model.hidden_dim": [8, 16]}, shared={"batch_size": 8})
     write_config(trips(), split_seed=1)
     assert not before & names(grid={"model.hidden_dim": [8, 16]})
+
+
+def test_runs_keep_the_folders_that_the_first_release_gave_them():
+    spec = {"models": ["MNL", "DeepMNL"], "shared": {"trainer.max_epochs": 2}, "grid": {"model.hidden_dim": [4]}}
+    assert names(**spec) == {"trips/MNL/seed=0-0521009c61", "trips/DeepMNL/hidden_dim=4,seed=0-fd60ba1b7a"}
+
+
+def test_layers_are_merged_as_by_fit():
+    layers = [
+        {"trainer": {"callbacks": [{"class_path": "Timer"}]}, "model": "DeepMNL"},
+        {"model.hidden_dim": 4},
+        {"trainer": {"callbacks+": [{"class_path": "LearningRateMonitor"}]}},
+    ]
+    sweep = plan(write(models=["DeepMNL"], shared=layers))
+    requested = RunConfig([f"--config={sweep.request(sweep.trials[0]) / 'request.yaml'}"]).config
+    by_hand = RunConfig([f"--config={config}" for config in ("trips.yaml", *map(json.dumps, layers))]).config
+    assert len(requested.trainer.callbacks) == 2
+    assert all(requested[key] == by_hand[key] for key in ("model", "data", "trainer.callbacks"))
+
+
+def test_the_default_and_the_papers_net_can_share_a_sweep():
+    default, paper = plan(write(models=["TCNet", "PaperTCNet"], shared=PAPER)).trials
+    assert (default.config["model.class_path"], paper.config["model.class_path"]) == ("TCNet", "PaperTCNet")
+
+
+def test_values_to_keep_stay_as_typed():
+    Path("sweep.yaml").write_text("{data: {a: [trips.yaml, {data.keep: {c: [010, 1.10, 1e3, on]}}]}, models: [MNL]}")
+    sweep = plan(Path("sweep.yaml"))
+    data = RunConfig([f"--config={sweep.request(sweep.trials[0]) / 'request.yaml'}"]).datamodule
+    assert data.keep == {"c": ["010", "1.10", "1e3", "on"]}
 
 
 def test_an_override_replaces_its_axis_of_the_grid():
@@ -99,7 +133,8 @@ def test_the_papers_sweeps_use_its_grid_and_recipe(tcnet, task, datasets, points
             assert (config["batch_size"], config["trainer"]["max_epochs"]) == (256, 100)
         if trial.data in ("car", "sushi"):  # which the paper models by their features alone
             assert trial.config["model.item_constants" if trial.model == "MNL" else "model.item_ids"] is False
-        assert ("model.dropout" in trial.config) == trial.model.startswith("TCNet")
+        assert ("model.dropout" in trial.config) == trial.model.startswith("PaperTCNet")
+        assert trial.config["trainer.precision"] == "32-true"
 
 
 @pytest.mark.parametrize(
@@ -120,6 +155,12 @@ def test_the_papers_sweeps_use_its_grid_and_recipe(tcnet, task, datasets, points
         ({"shared": {"wandb": "offline"}}, "`wandb` must hold"),
         ({"seeds": [0.5]}, "whole numbers"),
         ({"baseline": "DLCL"}, "not among the models"),
+        ({"models": ["MNL", "TCNet"], "shared": PAPER}, "write PaperTCNet in place of TCNet"),
+        ({"models": {"TCNet": None, "Paper": PAPER}, "shared": PAPER}, "write PaperTCNet in place of TCNet"),
+        ({"models": {"Wide": [PAPER, {"model": "TCNet"}]}}, "write PaperTCNet in place of TCNet"),
+        ({"models": ["PaperTCNet"], "shared": {"model": "TCNet", "model.plain": True}}, "`plain` is gone"),
+        ({"grid": {"model.plain": [True, False]}}, "`plain` is gone"),
+        ({"shared": {"trainer.max_epoch": 3}}, "'max_epoch'"),
     ],
 )
 def test_a_slip_is_refused_before_any_run(tcnet, spec, message):
