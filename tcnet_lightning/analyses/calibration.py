@@ -18,7 +18,7 @@ Z = 1.96
 def calibration(view: View) -> pl.DataFrame:
     """Every candidate's probability against its outcome, in bins. `low` and `high` are Wilson's 95% interval."""
     parts = []
-    for batch in view.some_batches(MAX_SAMPLED if view.model.head.sampled else MAX_SITUATIONS):
+    for batch in view.some_batches(MAX_SAMPLED if view.model.task.sampled else MAX_SITUATIONS):
         columns = view.model.probabilities(batch), batch.chosen.float(), batch.weight[:, None].expand_as(batch.item)
         parts.append(torch.stack(columns, -1)[batch.candidates].double().cpu().numpy())
     rows = pl.DataFrame(np.concatenate(parts), schema=["probability", "chosen", "weight"], orient="row")

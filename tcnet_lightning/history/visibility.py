@@ -19,9 +19,9 @@ def customer_chunks(store: Store) -> Iterator[np.ndarray]:
     if not len(situations):
         return
     situations = situations[np.argsort(store.customer[situations], kind="stable")]
-    starts = np.flatnonzero(_changes(store.customer[situations]))
+    starts = np.flatnonzero(changes(store.customer[situations]))
     chunk = np.cumsum(store.sizes[situations] + ROWS_PER_SITUATION)[starts] // CHUNK_ROWS
-    yield from np.split(situations, starts[_changes(chunk)][1:])
+    yield from np.split(situations, starts[changes(chunk)][1:])
 
 
 @dataclass(frozen=True)
@@ -55,8 +55,8 @@ class Timeline:
         for level in np.unique(self.split[counts > 0]):
             seeing = np.flatnonzero((self.split == level) & (counts > 0))
             seen = in_order[(self.labelled & (self.split <= level))[in_order]]
-            new_stream = _changes(self.stream[seen])
-            new_moment = new_stream | _changes(self.order[seen])
+            new_stream = changes(self.stream[seen])
+            new_moment = new_stream | changes(self.order[seen])
             moments = values[seen] if new_moment.all() else np.add.reduceat(values[seen], np.flatnonzero(new_moment))
             _accumulate(moments, new_stream[new_moment], decay)
             latest = np.searchsorted(self.stream[seen], self.stream[seeing]) + counts[seeing] - 1
@@ -64,7 +64,7 @@ class Timeline:
         return sums
 
 
-def _changes(values: np.ndarray) -> np.ndarray:
+def changes(values: np.ndarray) -> np.ndarray:
     """Where each run of equal values starts."""
     return np.append(True, values[1:] != values[:-1])
 

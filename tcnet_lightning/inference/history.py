@@ -1,0 +1,120 @@
+"""Customers' earlier choices, for predicting on a table that has no labels."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from tcnet_lightning.core import console
+from tcnet_lightning.core.schema import Schema
+from tcnet_lightning.data_modules.io.sources import Source
+from tcnet_lightning.data_modules.storage.encoding import encode
+from tcnet_lightning.data_modules.storage.panel import LATEST, STRANGER
+from tcnet_lightning.data_modules.storage.store import PER_ROW, PER_SITUATION, Store
+from tcnet_lightning.data_modules.validation.splits import TRAIN
+from tcnet_lightning.data_modules.validation.table import Table, offsets_of
+from tcnet_lightning.models.base import ChoiceModel
+from tcnet_lightning.runtime.checkpoint import Trained
+
+
+@dataclass(frozen=True)
+class History:
+    """The earlier situations of an input's customers."""
+
+    table: Table
+    overlap: dict[str, float]  # by id, where input situations without an order stand in the history that has them too
+
+
+def uses_history(model: ChoiceModel) -> bool:
+    return model.schema.panel and type(model).with_history is not ChoiceModel.with_history
+
+
+def read_history(trained: Trained, source: Source, table: Table) -> History | None:
+    """Check a table of earlier situations with their choices, and keep those of the customers in `table`."""
+    if source is None:
+        return None
+    earlier = trained.data.history_table(source, trained.schema)
+    if not uses_history(trained.model):
+        console.note(
+            f"{type(trained.model).__name__} treats every customer alike, so `history` changes nothing. "
+            "TCNet, MixedLogit and LatentClass use it."
+        )
+        return None
+    customer = _positions(earlier.customer_ids, table.customer_ids)[earlier.customer]
+    if (customer < 0).all():
+        console.note(f"{earlier.name} has no customer of {table.name}, so everyone is predicted as a newcomer.")
+        return None
+    earlier = replace(earlier, customer=customer, customer_ids=table.customer_ids).select(np.flatnonzero(customer >= 0))
+    overlap = _overlap(table, earlier, trained.schema)
+    if overlap:
+        console.note(
+            f"{len(overlap):,} of the situations to predict are also in the history. "
+            "Each sees only those that come before it there."
+        )
+    return History(earlier, overlap)
+
+
+def encode_with_history(trained: Trained, table: Table, history: History | None) -> Store:
+    """The table's store, with the model's summaries of the history. No label of `table` itself is read."""
+    store = encode(table, trained.schema)
+    if not uses_history(trained.model):
+        return store
+    store = replace(store, labelled=np.zeros(len(store), bool), earlier=np.zeros_like(store.earlier))
+    if history is None:
+        return trained.model.with_history(store)
+    order = _order(table, history.table)
+    if history.overlap:
+        place = table.situation.text().replace_strict(history.overlap, default=LATEST, return_dtype=pl.Float64)
+        order = np.minimum(order, place.to_numpy())
+    earlier = _aligned(history.table, table, trained.schema)
+    joined = trained.model.with_history(_concatenate(replace(store, order=order), earlier))
+    return joined.select(np.arange(len(store)))
+
+
+def _order(table: Table, earlier: Table) -> np.ndarray:
+    """[N] the order of the input's situations. Unless both tables give one, they follow all of the history."""
+    return table.order if earlier.roles.order else np.full(len(table), LATEST)
+
+
+def _overlap(table: Table, earlier: Table, schema: Schema) -> dict[str, float]:
+    """Ids may start afresh in each file, so the same situation also has the same customer and the same offer."""
+    ids = table.situation.text()
+    twin = _positions(ids, earlier.situation.text())[:-1]
+    shared = np.flatnonzero(
+        (twin >= 0) & (earlier.customer[twin] == table.customer) & (_order(table, earlier) == LATEST)
+    )
+    if not len(shared):
+        return {}
+    offers = [_fingerprints(encode(each, schema)) for each in (table.select(shared), earlier.select(twin[shared]))]
+    shared = shared[np.isclose(*offers)]
+    return dict(zip(ids.gather(shared), earlier.order[twin[shared]].tolist(), strict=True))
+
+
+def _fingerprints(store: Store) -> np.ndarray:
+    """[N] numbers that differ between different offers."""
+    values = np.column_stack([np.ones(len(store.item)), store.item_numbers, store.item_codes])
+    return store.total(values @ np.sqrt(np.arange(values.shape[1]) + np.pi) * np.log(store.item + 2))
+
+
+def _aligned(earlier: Table, table: Table, schema: Schema) -> Store:
+    """The history's store, with the input's codes for customers and item ids."""
+    store = encode(earlier, schema)
+    item_id = _positions(earlier.item.names, table.item.names)
+    absent = np.flatnonzero(item_id[:-1] < 0)
+    item_id[absent] = len(table.item.names) + absent
+    customer = _positions(earlier.customer_ids, table.customer_ids)[store.customer]
+    return replace(store, item_id=item_id[store.item_id], customer=customer)
+
+
+def _positions(names: pl.Series, among: pl.Series) -> np.ndarray:
+    """Where each name first occurs, or −1. One more −1 follows, so that the codes of nobody and nothing stay −1."""
+    first = among.arg_unique()
+    found = names.replace_strict(among.gather(first), first, default=STRANGER, return_dtype=pl.Int32)
+    return np.append(found.to_numpy(), np.int32(STRANGER))
+
+
+def _concatenate(*stores: Store) -> Store:
+    names = {*PER_ROW, *PER_SITUATION} - {"earlier", "unique_index"}
+    arrays = {name: np.concatenate([getattr(store, name) for store in stores]) for name in names}
+    arrays["split"][:] = TRAIN
+    return Store.of(offsets=offsets_of(np.concatenate([store.sizes for store in stores])), **arrays)
