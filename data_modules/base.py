@@ -1,6 +1,5 @@
 """The LightningDataModule that every layout and data set builds on."""
 
-import json
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
@@ -11,19 +10,19 @@ import numpy as np
 import polars as pl
 import torch
 import xxhash
-from filelock import FileLock
 from lightning.pytorch import LightningDataModule
 
-from tcnet_lightning.core import console
+from tcnet_lightning.core import schema as schema_module
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.core.files import cache_dir, write_text
 from tcnet_lightning.core.schema import Schema, Task
+from tcnet_lightning.data_modules.facts import TableFacts
 from tcnet_lightning.data_modules.io import sources
 from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.profiling import evidence
 from tcnet_lightning.data_modules.profiling.directions import with_directions
 from tcnet_lightning.data_modules.profiling.summary import summarise
+from tcnet_lightning.data_modules.storage import cache, frames
 from tcnet_lightning.data_modules.storage.batching import CPU, Batches, Slicer
 from tcnet_lightning.data_modules.storage.encoding import encode, learn_schema
 from tcnet_lightning.data_modules.storage.panel import STRANGER
@@ -73,11 +72,22 @@ class ChoiceData(LightningDataModule):
         self.no_purchase = self.no_purchase or self.no_purchase_copies > 0
         for name in self.source_fields:
             if getattr(self, name) is not None:
-                setattr(self, name, sources.pin(getattr(self, name)))
+                setattr(self, name, frames.hold(getattr(self, name)))
         self.batch_size, self.seed = 256, 0
-        self.remembered: dict[str, Any] = {}
+        self.facts = TableFacts()
+        self.given_schema: Schema | None = None  # a trained model's, where the data follows it in place of its own
+        self.run_folder: Path | None = None  # where data frames are saved
         self._slicer: Slicer | None = None
         self._stamps: list[Any] | None = None
+        self._opened: dict[Schema | None, cache.Encoded] = {}
+
+    @property
+    def remembered(self) -> dict[str, Any]:
+        return asdict(self.facts)
+
+    @remembered.setter
+    def remembered(self, saved: dict[str, Any]) -> None:
+        self.facts = TableFacts(**saved)
 
     def rows(self) -> Rows:
         """The labelled rows to train and score on."""
@@ -119,20 +129,38 @@ class ChoiceData(LightningDataModule):
         """The same layout, with other settings for reading a table to predict on."""
         raise ChoiceError(f"{type(self).__name__} has no settings for reading its input.")
 
-    def to_remember(self) -> dict[str, Any]:
-        """Plain values, known once `rows` has run, that `input_rows` will find in `remembered`."""
-        return {}
+    def learned_facts(self) -> TableFacts:
+        """What `rows` has established about the table. It becomes `facts`, here and in every trained model's data."""
+        return TableFacts()
 
-    def files(self) -> list[str]:
-        """Every file that `rows` reads."""
+    def files(self) -> list[Source]:
+        """Every source that `rows` reads."""
         return [getattr(self, name) for name in self.source_fields if getattr(self, name) is not None]
 
     def settings(self) -> dict[str, Any]:
         return {spec.name: getattr(self, spec.name) for spec in fields(self) if spec.init}
 
+    def settings_for_run(self) -> dict[str, Any]:
+        """The settings without any rows: a data frame is replaced by its file in `run_folder`, or by a placeholder."""
+        return self.settings() | {name: frames.file_for(name, self.run_folder) for name in self._frames()}
+
+    def save_frames(self) -> None:
+        """Write the data frames into `run_folder`, so that the run can be resumed and scored."""
+        assert self.run_folder is not None
+        for name, frame in self._frames().items():
+            frames.save(frame, frames.file_for(name, self.run_folder))
+
+    def _frames(self) -> dict[str, pl.DataFrame]:
+        return {name: value for name, value in self.settings().items() if isinstance(value, pl.DataFrame)}
+
+    def has_digest(self, digest: str) -> bool:
+        """Whether the sources hold what they did when a run recorded this digest."""
+        self._notice_changes()
+        return digest == self.digest or digest == frames.format1_digest(self.files())
+
     def checked(self) -> Table:
         """The checked table, before it is split."""
-        return check(self.rows(), self.task, self.no_purchase)
+        return check(self.rows(), self.task, self.no_purchase, self.given_schema)
 
     def table(self) -> Table:
         """The checked and split table, read afresh."""
@@ -150,79 +178,86 @@ class ChoiceData(LightningDataModule):
 
     def setup(self, stage: str | None = None) -> None:
         """Open the encoded data, unless it is open and its files are unchanged."""
-        if self._stamps != sources.stamps(self.files()):
-            self.prepare()
+        self._notice_changes()
+        if not self._opened:
+            self.use_schema(self.given_schema)
 
-    def use_schema(self, schema: Schema) -> None:
-        """Encode the data with a trained model's scaling and vocabularies."""
-        if schema != self.schema:
-            self.prepare(schema)
+    def prepare(self, schema: Schema | None = None) -> None:
+        """As `use_schema`, but hash the sources again even if they look unchanged."""
+        self._stamps = None
+        self.use_schema(schema)
+
+    def use_schema(self, schema: Schema | None) -> None:
+        """Encode the data with a trained model's scaling and vocabularies, or with None, learn them from the data."""
+        self._notice_changes()
+        self.given_schema = schema
+        if schema not in self._opened:
+            encoded = self._opened[schema] = self._open(schema)
+            self._opened[encoded.description.schema] = encoded
+        encoded = self._opened[schema]
+        self._description, self.dataset = encoded.description, encoded.dataset
+        self.schema, self.summary, self.facts = (
+            self._description.schema,
+            self._description.summary,
+            self._description.facts,
+        )
+        self.leave_one_out = self._description.leave_one_out
+        self.use_store(encoded.store)
 
     def use_store(self, store: Store) -> None:
         """Serve batches from another store of the same situations, such as one with each customer's history."""
         self.store, self._slicer = store, None
 
-    def prepare(self, schema: Schema | None = None) -> None:
-        """Map the encoded data from the cache. Of the processes that find it missing, one writes it.
+    def _notice_changes(self) -> None:
+        if self._stamps != (stamps := sources.stamps(self.files())):
+            self.digest = frames.digest(self.files())
+            self._stamps, self._opened = stamps, {}
 
-        Args:
-            schema: A trained model's scaling and vocabularies, to use in place of learning them.
-        """
-        stamps, self.digest = sources.stamps(self.files()), sources.digest(self.files())
-        path = cache_dir() / "stores" / f"{self._cache_key(schema)}.arrow"
-        described = path.with_suffix(".json")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_suffix(".lock")):
-            if not (described.exists() and path.exists()):
-                with console.progress() as bar:
-                    bar.add_task("Reading and checking the data", total=None)
-                    write_text(described, json.dumps(self._write_store(path, schema, stamps)))
-        saved = json.loads(described.read_text(encoding="utf-8"))
-        self.schema, self.summary = Schema.from_dict(saved["schema"]), saved["summary"]
-        self.remembered = saved["remembered"]
-        self.leave_one_out: bool = saved["leave_one_out"]
-        self._ranked: bool = saved["ranked"]
-        self.store, self.dataset = Store.open(path)
-        self._slicer, self._stamps = None, stamps
+    def _open(self, schema: Schema | None) -> cache.Encoded:
+        if schema is not None and None not in self._opened and (learned := self._cache_entry(None)).is_intact():
+            encoded = learned.read()
+            if encoded.description.schema == schema:  # as when a run is scored on its own data
+                return encoded
+        return self._cache_entry(schema).read_or_build(lambda: self._encode(schema))
 
-    def _cache_key(self, schema: Schema | None) -> str:
+    def _cache_entry(self, schema: Schema | None) -> cache.Entry:
         # The reading code is part of the key, so that an upgrade or an edited recipe never meets a stale store.
         own_file = getattr(sys.modules[type(self).__module__], "__file__", None)
-        code = [*sorted(Path(__file__).parent.rglob("*.py")), *filter(None, [own_file])]
-        settings = {name: value for name, value in self.settings().items() if name not in self.source_fields}
+        code = [*sorted(Path(__file__).parent.rglob("*.py")), schema_module.__file__, *filter(None, [own_file])]
+        # The digest covers the sources' content in order, and this says which setting each one belongs to.
+        settings = self.settings() | {name: getattr(self, name) is not None for name in self.source_fields}
         parts = type(self).__qualname__, settings, schema, self.digest, sources.digest(code)
-        return xxhash.xxh3_128(repr(parts).encode()).hexdigest()
+        return cache.Entry(xxhash.xxh3_128(repr(parts).encode()).hexdigest())
 
-    def _write_store(self, path: Path, schema: Schema | None, stamps: list[Any]) -> dict[str, Any]:
+    def _encode(self, given: Schema | None) -> tuple[cache.Description, Store, pl.Series]:
         table = self.table()
-        if sources.stamps(self.files()) != stamps:
+        if sources.stamps(self.files()) != self._stamps:
             raise ChoiceError(f"{table.name} changed while it was being read. Run again once it is complete.")
-        learn = schema is None
-        schema = schema or learn_schema(table, self.task, self.no_purchase, self.no_purchase_copies > 0)
+        schema = given or learn_schema(table, self.task, self.no_purchase, self.no_purchase_copies > 0)
         store, directions = encode(table, schema), ""
-        if learn:
+        if given is None:
             usual = {name: word for name, word in self.usual_monotone.items() if name in table.item_features}
-            given = {name: str(word) for name, word in self.monotone.items()}
-            schema, directions = with_directions(schema, table, store, usual | given)
-        store.save(path, table.situation.text())
-        gaps = evidence.gaps(table)
-        if gaps["always_bought"] and self.no_purchase:
+            stated = {name: str(word) for name, word in self.monotone.items()}
+            schema, directions = with_directions(schema, table, store, usual | stated)
+        facts = replace(self.learned_facts(), **evidence.gaps(table))
+        if facts.always_bought and self.no_purchase:
             note = "`no_purchase` is on, but every situation has a purchase, so a model learns that nobody leaves."
             table = replace(table, notes=[*table.notes, note])
-        return {
-            "schema": asdict(schema),
-            "summary": summarise(table, store, schema) | {"directions": directions},
-            "remembered": self.to_remember() | gaps,
-            "leave_one_out": self.task == "sequential" and not table.roles.taken,
-            "ranked": table.roles.outcome == "rank",
-        }
+        description = cache.Description(
+            schema,
+            summarise(table, store, schema) | {"directions": directions},
+            facts,
+            leave_one_out=self.task == "sequential" and not table.roles.taken,
+            ranked=table.roles.outcome == "rank",
+        )
+        return description, store, table.situation.text()
 
     def situation_ids(self) -> pl.Series:
         return pl.Series(self.dataset.data.column("situation"))
 
     def choosers(self) -> np.ndarray:
         """[N] codes from 0 that are equal for the situations of one customer, or failing that, of one ranking."""
-        alone = self.situation_ids().rle_id().to_numpy() if self._ranked else np.arange(len(self.store))
+        alone = self.situation_ids().rle_id().to_numpy() if self._description.ranked else np.arange(len(self.store))
         customer = self.store.customer
         return np.unique(np.where(customer == STRANGER, -1 - alone.astype(np.int64), customer), return_inverse=True)[1]
 

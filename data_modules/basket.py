@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import polars as pl
@@ -12,6 +12,7 @@ from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.core.schema import Task
 from tcnet_lightning.data_modules.baskets.offers import offered, one_row_each, with_ids
 from tcnet_lightning.data_modules.baskets.transaction_log import BOUGHT, TransactionLog, read_transaction_log
+from tcnet_lightning.data_modules.facts import TableFacts
 from tcnet_lightning.data_modules.io.headers import held
 from tcnet_lightning.data_modules.io.sources import Source, collect, name_of, open_raw_table
 from tcnet_lightning.data_modules.parsing import formulas
@@ -129,9 +130,9 @@ class BasketTable(UserTable):
     def keeps_empty(self) -> bool:
         return self.task == "multi" or (self.no_purchase and not self.no_purchase_copies)
 
-    def to_remember(self) -> dict[str, Any]:
+    def learned_facts(self) -> TableFacts:
         catalogue = self._kept.cast({~FORMULA_INPUTS: pl.String}).to_dict(as_series=False)
-        return super().to_remember() | {"catalogue": catalogue, "trimmed": self._trimmed}
+        return replace(super().learned_facts(), catalogue=catalogue, trimmed=self._trimmed)
 
     def new_rows(self, source: Source, roles: Roles, filtered: Sequence[str]) -> Rows:
         """Each basket with each item that it could hold. For `sequential`, an input's items are already taken."""
@@ -140,7 +141,7 @@ class BasketTable(UserTable):
         offers = self._offers(self.given_for_input.get("offers"), roles)
         catalogue = self._catalogue(self.given_for_input.get("catalogue"), roles, offers)
         if catalogue is None:
-            saved = self.remembered["catalogue"]
+            saved = self.facts.catalogue
             catalogue = pl.DataFrame(
                 saved, schema_overrides=dict.fromkeys(saved.keys() & self.item_features, pl.String)
             )
@@ -155,7 +156,7 @@ class BasketTable(UserTable):
         till = read_transaction_log(self, source, roles, offers is not None, of_log)
         if offers is None and self.offers is not None:
             till.notes.append("Every item is taken to be on offer. Say what is with --data.offers FILE.")
-        if self.remembered["trimmed"]:
+        if self.facts.trimmed:
             if left_out := len(till.bought) - len((till := till.among(catalogue)).bought):
                 till.notes.append(f"Left out {left_out:,} purchases of items that training did not keep.")
         elif offers is not None:
@@ -241,5 +242,5 @@ class BasketTable(UserTable):
         marks = till.bought.lazy().with_columns(pl.lit(True).alias(flag))
         rows = rows.join(marks, on=[situation, self.item], how="left", maintain_order="left")
         rows = rows.with_columns(pl.col(flag).fill_null(False), pl.col(situation).cast(till.id_type))
-        beside = [name_of(s) for s in (self.catalogue, self.offers) if s is not None and not self.remembered]
+        beside = [name_of(s) for s in (self.catalogue, self.offers) if s is not None and not self.facts.catalogue]
         return Rows(" with ".join(dict.fromkeys([till.name, *beside])), rows, roles, till.notes, till.problems)

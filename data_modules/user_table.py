@@ -93,9 +93,12 @@ class UserTable(TableReader):
 
     def roles_with(self, **layout: Any) -> Roles:
         """The roles of the shared columns, with those that the layout gives."""
+        # A column that a trained model knows as categorical stays so, whatever it looks like now.
+        trained = (*self.given_schema.item_codes, *self.given_schema.customer_codes) if self.given_schema else ()
+        features = *layout["item_features"], *self.customer_features
         return Roles(
             customer_features=self.customer_features,
-            categorical=self.categorical,
+            categorical=[*self.categorical, *(code.name for code in trained if code.name in features)],
             weight=self.weight,
             group=self.group,
             customer=self.customer,

@@ -8,6 +8,7 @@ import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.core.schema import NO_PURCHASE_NAME
+from tcnet_lightning.data_modules.facts import TableFacts
 from tcnet_lightning.data_modules.io.headers import plain
 from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
 from tcnet_lightning.data_modules.parsing import cells, formulas
@@ -73,15 +74,15 @@ class WideTable(OfferTable):
     def rows(self) -> Rows:
         return self._lengthen(self.path, self.roles, self.filtered, {})
 
-    def to_remember(self) -> dict[str, Any]:
+    def learned_facts(self) -> TableFacts:
         """Which items had which columns: one that is absent at prediction is then an error, not a missing value."""
-        return super().to_remember() | {"parts": self._parts}
+        return replace(super().learned_facts(), parts=self._parts)
 
     def new_rows(self, source: Source, roles: Roles, filtered: Sequence[str]) -> Rows:
-        return self._lengthen(source, roles, filtered, self.remembered.get("parts", {}))
+        return self._lengthen(source, roles, filtered, self.facts.parts)
 
     def provides(self, source: Source, column: str) -> bool:
-        beside = [part for parts in self.remembered.get("parts", {}).values() for part in parts.values()]
+        beside = [part for parts in self.facts.parts.values() for part in parts.values()]
         beside = [part for part in (*beside, *self.roles.columns) if isinstance(part, str)]
         return all(self.has_column(source, name, beside) for name in {column.replace(SLOT, i) for i in self.names})
 

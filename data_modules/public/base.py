@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.files import cache_dir
 from tcnet_lightning.data_modules.base import ChoiceData
+from tcnet_lightning.data_modules.facts import TableFacts
 from tcnet_lightning.data_modules.io.sources import Source, is_path, reading
 from tcnet_lightning.data_modules.public.downloads import ZIP_ERRORS, Download, fetch
 from tcnet_lightning.data_modules.user_table import UserTable
@@ -34,7 +35,7 @@ class PublicData(ChoiceData):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._input_settings: dict[str, Any] = {}
+        self.given_for_input: dict[str, Any] = {}
 
     def layout(self, source: Source) -> UserTable:
         """The general reader that takes this data set's table. Its `source` is None when it serves prediction."""
@@ -53,14 +54,15 @@ class PublicData(ChoiceData):
 
     def rows(self) -> Rows:
         self._layout = self.layout(self.labelled())
+        self._layout.given_schema = self.given_schema
         return self.finish(self._layout.rows())
 
-    def to_remember(self) -> dict[str, Any]:
-        return self._layout.to_remember()
+    def learned_facts(self) -> TableFacts:
+        return self._layout.learned_facts()
 
     def for_input(self, settings: dict[str, Any]) -> Self:
         changed = copy.copy(self)
-        changed._input_settings = self._input_settings | settings
+        changed.given_for_input = self.given_for_input | settings
         return changed
 
     def input_rows(
@@ -77,8 +79,8 @@ class PublicData(ChoiceData):
         return self.finish(self._input_layout().history_rows(self.unpack(source)))
 
     def _input_layout(self) -> UserTable:
-        layout = self.layout(None).for_input(self._input_settings)
-        layout.remembered = self.remembered
+        layout = self.layout(None).for_input(self.given_for_input)
+        layout.facts, layout.given_schema = self.facts, self.given_schema
         return layout
 
     def files(self) -> list[str]:

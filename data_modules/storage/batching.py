@@ -24,7 +24,7 @@ class Slicer:
     def __init__(self, store: Store, device: torch.device = CPU) -> None:
         self.store, self.device = store, device
         names = (*PER_ROW, "offsets", "sizes", "customer_numbers", "customer_codes", "customer_history")
-        names += ("weight", "frequency", "earlier")
+        names += ("weight", "frequency", "earlier", "item_remainders")
         with warnings.catch_warnings(action="ignore"):  # about read-only memory, which is only read
             tensors = {name: torch.from_numpy(getattr(store, name)) for name in names}
         size = sum(tensor.nbytes for tensor in tensors.values())
@@ -57,6 +57,7 @@ class Slicer:
             customer_history=situations("customer_history"),
             earlier=situations("earlier").long(),
             frequency=situations("frequency"),
+            item_remainders=rows("item_remainders"),
         )
 
 

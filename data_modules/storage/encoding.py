@@ -22,6 +22,8 @@ from tcnet_lightning.data_modules.validation.table import Feature, Table, offset
 
 MAX_LEVELS = 20_000
 FARTHEST = 1e6  # standard deviations: beyond this, attention scores could overflow
+FAR = 64  # standard deviations: beyond this, single precision blurs the differences between items
+FARTHEST_EXACT = 1e15
 QUANTILES = 65
 QUANTILE_ROWS = 500_000
 BLOCK = 16_384
@@ -114,13 +116,13 @@ def _categorical(
     return CategoricalFeature(name, ("(unknown)", *values.names.gather(kept)), (unknown, *counts[kept].tolist()))
 
 
-def standardise(values: np.ndarray, number: NumericFeature) -> np.ndarray:
+def standardise(values: np.ndarray, number: NumericFeature, limit: float = FARTHEST) -> np.ndarray:
     if number.marks_missing:
         return np.isnan(values)
     if len(number.knots) == 1:  # constant in training, so no weight has learnt what another value means
         return np.zeros(len(values))
     with np.errstate(over="ignore"):
-        scaled = np.clip(np.subtract(values, number.centre, dtype=float) / number.scale, -FARTHEST, FARTHEST)
+        scaled = np.clip(np.subtract(values, number.centre, dtype=float) / number.scale, -limit, limit)
     scaled[np.isnan(scaled)] = 0
     return scaled
 
@@ -150,11 +152,18 @@ def encode(table: Table, schema: Schema) -> Store:
     if schema.no_purchase:
         chosen[offsets[1:] - 1] = table.count(table.chosen) == 0
     items, customers = table.item_features, table.customer_features
+    item_numbers = _matrix(items, schema.item_numbers, offsets[-1], rows, np.float32)
+    remainders = np.empty((len(item_numbers), 0))
+    if table.split is None and max(item_numbers.max(initial=0), -item_numbers.min(initial=0)) > FAR:
+        exact = [standardise(np.asarray(items[spec.name]), spec, FARTHEST_EXACT) for spec in schema.item_numbers]
+        remainders = np.zeros(item_numbers.shape)
+        remainders[rows] = np.stack(exact, 1) - item_numbers[rows]
     return Store.of(
         offsets=offsets,
         item=column(lookup(table.item, schema.items), NO_PURCHASE, np.int32),
         item_id=column(table.item.codes * (not schema.unlabelled), -1, np.int32),
-        item_numbers=_matrix(items, schema.item_numbers, offsets[-1], rows, np.float32),
+        item_numbers=item_numbers,
+        item_remainders=remainders,
         item_codes=_matrix(items, schema.item_codes, offsets[-1], rows, np.int32),
         chosen=chosen,
         taken=column(table.taken, 0, np.uint8),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,9 @@ import pyarrow as pa
 from tcnet_lightning.core.files import atomic
 from tcnet_lightning.data_modules.storage.panel import STRANGER, count_earlier
 from tcnet_lightning.data_modules.validation.table import offsets_of, rows_of
+
+if TYPE_CHECKING:
+    from datasets import Dataset
 
 PER_ROW = ("item", "item_numbers", "item_codes", "chosen", "taken", "item_id", "item_history")
 PER_SITUATION = (
@@ -52,6 +55,7 @@ class Store:
     earlier: np.ndarray = field(default_factory=_not_given)  # [N] by default, from `count_earlier`
     item_history: np.ndarray = field(default_factory=_not_given)  # [R, ·] float32
     customer_history: np.ndarray = field(default_factory=_not_given)  # [N, ·] float32
+    item_remainders: np.ndarray = field(default_factory=_not_given)  # [R, ·] only in a table to predict on; not saved
 
     def __post_init__(self) -> None:
         """Fill in the optional arrays, and tell apart duplicates whose histories differ."""
@@ -62,6 +66,7 @@ class Store:
             "order": np.zeros(len(self)),
             "labelled": np.ones(len(self), bool),
             "item_history": np.empty((len(self.item), 0), np.float32),
+            "item_remainders": np.empty((len(self.item), 0)),
             "customer_history": np.empty((len(self), 0), np.float32),
         }
         arrays = vars(self)  # the class is frozen for everyone else
@@ -95,7 +100,7 @@ class Store:
     def select(self, situations: np.ndarray) -> Self:
         """The given situations, which may repeat. They keep their histories and their counts of `earlier` ones."""
         rows = rows_of(self.offsets, situations)
-        arrays = {name: getattr(self, name)[rows] for name in PER_ROW}
+        arrays = {name: getattr(self, name)[rows] for name in (*PER_ROW, "item_remainders")}
         arrays |= {name: getattr(self, name)[situations] for name in PER_SITUATION}
         arrays["unique_index"] = np.unique(arrays["unique_index"], return_inverse=True)[1]
         return type(self)(offsets=offsets_of(self.sizes[situations]), **arrays)
@@ -103,7 +108,12 @@ class Store:
     @classmethod
     def of(cls, **arrays: np.ndarray) -> Self:
         """A store of the given arrays, with its duplicate situations found."""
-        per_row = arrays["item"], *arrays["item_numbers"].T, *arrays["item_codes"].T
+        per_row = (
+            arrays["item"],
+            *arrays["item_numbers"].T,
+            *arrays["item_codes"].T,
+            *arrays.get("item_remainders", _not_given()).T,
+        )
         per_situation = *arrays["customer_numbers"].T, *arrays["customer_codes"].T
         return cls(**arrays, unique_index=_unique_index(arrays["offsets"], per_row, per_situation))
 
@@ -123,7 +133,7 @@ class Store:
             writer.write_batch(block)
 
     @classmethod
-    def open(cls, path: Path) -> tuple[Self, Any]:
+    def open(cls, path: Path) -> tuple[Self, "Dataset"]:
         """The store, and the `datasets.Dataset` whose memory it shares."""
         from datasets import Dataset
 

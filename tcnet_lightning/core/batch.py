@@ -37,12 +37,15 @@ class Batch:
     customer_history: Tensor = DEFAULT  # [B, b] float: likewise
     earlier: Tensor = DEFAULT  # [B] long: how many of its customer's situations each one sees; by default 0
     frequency: Tensor = DEFAULT  # [B] float: how many separate choices each situation stands for; by default 1
+    item_remainders: Tensor = DEFAULT  # [B, L, ·] double: see `exact`; of width 0 unless some value is far out
 
     def __post_init__(self) -> None:
         if not self.item_history.shape[-1]:
             self.item_history = self.item_numbers.new_empty((*self.item.shape, 0))
         if not self.customer_history.shape[-1]:
             self.customer_history = self.item_numbers.new_empty((self.item.shape[0], 0))
+        if not self.item_remainders.shape[-1]:
+            self.item_remainders = self.item_numbers.new_empty((*self.item.shape, 0))
         if self.earlier is DEFAULT:
             self.earlier = torch.zeros_like(self.index)
         if self.frequency is DEFAULT:
@@ -65,6 +68,17 @@ class Batch:
             duplicates=self.duplicates
             and DuplicateGroups(self.duplicates.first.to(device), self.duplicates.unique_index.to(device)),
         )
+
+    def exact(self) -> Self:
+        """The batch itself, or in double precision if some item number lies far outside the training range.
+
+        Single precision cannot tell such values apart, so what rounding and clipping took from them is added back.
+        Call this before any change to `item_numbers`.
+        """
+        if not self.item_remainders.shape[-1]:
+            return self
+        double = self.double()
+        return replace(double, item_numbers=double.item_numbers + self.item_remainders, item_remainders=DEFAULT)
 
     def double(self) -> Self:
         """With the numeric inputs in double precision."""

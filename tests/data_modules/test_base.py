@@ -8,6 +8,8 @@ import polars as pl
 import pytest
 
 import tcnet_lightning as tc
+from tcnet_lightning.data_modules.storage.batching import Batches, Slicer
+from tcnet_lightning.data_modules.storage.encoding import encode
 from tcnet_lightning.data_modules.validation.splits import TEST, TRAIN, VAL
 from tcnet_lightning.nets.inputs.rows import ItemRows
 from tests.tables import TRIP_COLUMNS, trips
@@ -93,3 +95,38 @@ def test_float32_columns_in_any_order_give_the_store_of_sorted_float64_ones():
     first.prepare(), second.prepare()
     assert first.schema == second.schema
     np.testing.assert_array_equal(first.store.item_numbers, second.store.item_numbers)
+
+
+def test_values_far_out_keep_their_differences():
+    data, offset = prepared(trips()), 1e9
+    near, far = (
+        next(iter(Batches(Slicer(encode(data.input_table(frame, data.schema), data.schema)), np.arange(1))))
+        for frame in (trips(1), trips(1).with_columns(pl.col("cost") + offset))
+    )
+    assert near.exact() is near
+    np.testing.assert_allclose(far.exact().item_numbers.diff(dim=1), near.item_numbers.diff(dim=1), atol=1e-6)
+
+
+@pytest.mark.parametrize("ending", ["arrow", "json", "checksum"])
+@pytest.mark.parametrize("damage", ["empty", "zeroed", "gone"])
+def test_a_damaged_cache_entry_is_rebuilt(ending, damage, monkeypatch):
+    monkeypatch.setenv("TCNET_CACHE", "cache")
+    first = prepared(trips(30))
+    expected = first.store.item_numbers.copy()
+    (path,) = Path("cache").rglob(f"*.{ending}")
+    content, third = bytearray(path.read_bytes()), path.stat().st_size // 3
+    path.unlink()
+    if damage != "gone":
+        path.write_bytes(b"" if damage == "empty" else content[:third] + bytes(third) + content[2 * third :])
+    second = prepared(trips(30))
+    assert path.read_bytes() == content and second.schema == first.schema
+    np.testing.assert_array_equal(second.store.item_numbers, expected)
+
+
+def test_the_cache_tells_the_roles_of_a_file_apart():
+    pl.DataFrame({"id": [1, 2], "item": ["a", "b"]}).write_csv("log.csv")
+    pl.DataFrame({"id": [1, 1, 2, 2], "item": ["a", "b", "b", "c"]}).write_csv("side.csv")
+    for role, size in ("catalogue", 3), ("offers", 2):
+        data = tc.BasketTable("log.csv", basket="id", item="item", **{role: "side.csv"})
+        data.prepare()
+        assert data.store.sizes.tolist() == [size, size]

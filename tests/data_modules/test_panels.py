@@ -36,7 +36,7 @@ def test_a_customer_stays_in_one_split_and_leaves_no_id():
     data = panel()
     assert data.schema.panel and len(set(zip(data.store.customer, data.store.split, strict=True))) == 10
     assert data.store.earlier.tolist() == np.repeat(range(10), 10).tolist()
-    assert "person-" not in json.dumps([data.summary, repr(data.schema), repr(data.remembered)])
+    assert "person-" not in json.dumps([data.summary, repr(data.schema), data.facts.to_json()])
 
 
 @pytest.mark.parametrize("setting", ["order", "time_column"])
