@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tcnet_lightning.callbacks.threshold import ALL_THRESHOLDS
+from tcnet_lightning.tasks.baskets import ALL_THRESHOLDS
 from tcnet_lightning.tasks.metrics import BasketScores, ChoiceScores
 from tests.batches import make_batch, make_schema
 from tests.shopping import set_scores

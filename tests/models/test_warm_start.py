@@ -1,0 +1,82 @@
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import yaml
+
+import tcnet_lightning as tc
+from tests.tables import TRIP_COLUMNS, trips, write_config
+
+JANUARY = trips(300)
+FEBRUARY = trips(200, seed=1).with_columns(
+    pl.col("mode").replace({"bike": "scooter"}), pl.col("purpose").replace({"visit": "school"}), pl.col("cost") * 1.5
+)
+STILL = {"training": {"learning_rate": 1e-9}, "trainer": {"max_epochs": 1}}
+RELEASED = Path(__file__).parents[1] / "released/format1/layouts"
+
+
+def data(frame, **settings):
+    return tc.LongTable(frame, **TRIP_COLUMNS | settings)
+
+
+def probabilities(run, frame=JANUARY):
+    return tc.predict(run, frame)["probability"].to_numpy()
+
+
+@pytest.mark.parametrize("name", ["PaperTCNet", "DeepMNL", "SDANet", "FATENet"])
+def test_a_warm_start_begins_where_the_old_model_ended_with_room_for_new_items_and_levels(name):
+    old = tc.fit(data(JANUARY), name, trainer={"max_epochs": 4})
+    new = tc.fit(data(FEBRUARY), init_from=old, **STILL)
+    np.testing.assert_allclose(probabilities(new), probabilities(old), atol=1e-4)
+    trained = tc.load(new)
+    assert type(trained.model).__name__ == name
+    assert trained.schema.items.levels == (*tc.load(old).schema.items.levels, "scooter")
+    assert {"visit", "school"} < {*trained.schema.customer_codes[0].levels}
+
+
+@pytest.mark.parametrize("name", ["TCNet", "AssortNet", "DLCL"])
+def test_the_other_models_keep_most_weights(name, capsys):
+    old = tc.fit(data(JANUARY), name, trainer={"max_epochs": 1})
+    tc.fit(data(FEBRUARY), init_from=old, **STILL)
+    assert "Warm start: " in (notes := capsys.readouterr().err)
+    assert name == "DLCL" or int(notes.split("Warm start: ")[1].split("%")[0]) > 95
+
+
+def test_a_new_item_and_a_new_feature_are_learnt():
+    old = tc.fit(data(JANUARY), "DeepMNL", trainer={"max_epochs": 3})
+    loved = trips(400, seed=2).with_columns(pl.col("mode").replace({"bike": "scooter"}), hint=pl.col("cost") ** 2)
+    scooter = pl.col("mode") == "scooter"
+    loved = loved.with_columns(chosen=pl.when(scooter.any().over("trip")).then(scooter).otherwise("chosen"))
+    new = tc.fit(data(loved, item_features=["hint", "time", "cost"]), init_from=old, training={"learning_rate": 0.05})
+    assert probabilities(new, loved)[loved["mode"] == "scooter"].mean() > 0.9
+
+
+def test_a_trained_model_given_to_fit_is_started_from_and_left_as_it_is():
+    old = tc.load(tc.fit(data(JANUARY), tc.DeepMNL(hidden_dim=8), trainer={"max_epochs": 4}))
+    before = probabilities(old)
+    np.testing.assert_allclose(probabilities(tc.fit(data(FEBRUARY), old.model, **STILL)), before, atol=1e-4)
+    tc.fit(data(FEBRUARY), old.model, trainer={"max_epochs": 2})
+    np.testing.assert_array_equal(probabilities(old), before)
+
+
+def test_the_command_line_keeps_the_old_settings_unless_told_otherwise(tcnet):
+    quick = "fit", "--config", write_config(JANUARY), "--trainer.max_epochs", 1
+    tcnet(*quick, "--model", "PaperTCNet", "--model.hidden_dim", 8, "--run_dir", "old")
+    tcnet(*quick, "--init_from", "old", "--model.dropout", 0.3, "--run_dir", "new")
+    model = yaml.safe_load(Path("new/config.yaml").read_text())["model"]
+    assert (model["class_path"], model["init_args"]["hidden_dim"], model["init_args"]["dropout"]) == (
+        "PaperTCNet",
+        8,
+        0.3,
+    )
+    assert "needs no weights" in tcnet(*quick, "--init_from", "old", "--model", "MNL").err
+    assert "lacks time" in tcnet(*quick, "--init_from", "old", "--data.item_features", "[cost]", fails=True).err
+    assert "no checkpoint" in tcnet(*quick, "--init_from", "absent", fails=True).err
+
+
+@pytest.mark.parametrize("name", ["finished_run", "unfinished_run", "unfinished_run/last.ckpt"])
+def test_a_released_run_starts_todays_default(name):
+    new = tc.fit(data(FEBRUARY), init_from=RELEASED / name, trainer={"max_epochs": 1})
+    model = tc.load(new).model
+    assert type(model) is tc.TCNet and model.hparams["hidden_dim"] == 8 and "bike" in model.schema.items.levels
