@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,13 +10,13 @@ from torch import Tensor
 
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.data_modules.io.sources import Source, deliver
+from tcnet_lightning.data_modules.io.outputs import Result, deliver
+from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.storage.batching import Batches, Slicer
-from tcnet_lightning.data_modules.storage.encoding import encode
-from tcnet_lightning.inference.prediction import read_input
+from tcnet_lightning.inference.history import encode_with_history, read_history
+from tcnet_lightning.inference.prediction import read_input, ready, typed_ids
 from tcnet_lightning.models.base import ChoiceModel
-from tcnet_lightning.runtime.checkpoint import Trained, load
-from tcnet_lightning.runtime.environment import default_accelerator
+from tcnet_lightning.runtime.checkpoint import ModelSource, Trained, load
 from tcnet_lightning.tasks.decoding import BasketDecoder
 from tcnet_lightning.tasks.metrics import purchasable
 
@@ -26,8 +25,14 @@ ADDED = ("draw", "step", "probability")
 
 
 def sample_baskets(
-    ckpt_path: Any, input: Source, draws: int = 1, items: int | None = None, taken: str | None = None, seed: int = 0
-) -> Any:
+    ckpt_path: ModelSource,
+    input: Source,
+    draws: int = 1,
+    items: int | None = None,
+    taken: str | None = None,
+    seed: int = 0,
+    history: Source = None,
+) -> Result:
     """Draw baskets from a model. The data frame has a row for each item drawn, so an empty basket has none.
 
     Its columns are the situation, the item, `draw` and `step` (both from 1), and the `probability` of that step's pick.
@@ -39,12 +44,15 @@ def sample_baskets(
         items: The most items to draw. By default a `multi` model decides, and any other draws one.
         taken: The column that marks the items already in the basket.
         seed: Seeds the draws.
+        history: The customers' earlier baskets, laid out as in training.
     """
     generator = torch.Generator().manual_seed(seed)
-    return deliver(_baskets(load(ckpt_path), input, taken, items, draws, generator), input)
+    return deliver(_baskets(load(ckpt_path), input, history, taken, items, draws, generator), input)
 
 
-def complete_baskets(ckpt_path: Any, input: Source, items: int | None = None, taken: str | None = None) -> Any:
+def complete_baskets(
+    ckpt_path: ModelSource, input: Source, items: int | None = None, taken: str | None = None, history: Source = None
+) -> Result:
     """Add the likeliest next item to each basket, again and again. The data frame has a row for each item added.
 
     Args:
@@ -52,15 +60,22 @@ def complete_baskets(ckpt_path: Any, input: Source, items: int | None = None, ta
         input: A table laid out as for `predict`.
         items: The most items to add. By default the stop head goes on until stop is likeliest, and others add one.
         taken: The column that marks the items already in the basket.
+        history: The customers' earlier baskets, laid out as in training.
     """
-    return deliver(_baskets(load(ckpt_path), input, taken, items, 1, None).drop("draw"), input)
+    return deliver(_baskets(load(ckpt_path), input, history, taken, items, 1, None).drop("draw"), input)
 
 
 @torch.no_grad()
 def _baskets(
-    trained: Trained, source: Source, taken: str | None, items: int | None, draws: int, random: torch.Generator | None
+    trained: Trained,
+    source: Source,
+    history: Source,
+    taken: str | None,
+    items: int | None,
+    draws: int,
+    random: torch.Generator | None,
 ) -> pl.DataFrame:
-    model, schema = trained.model.eval().to(default_accelerator()), trained.schema
+    model, schema = ready(trained.model), trained.schema
     if draws < 1 or (items is not None and items < 1):
         raise ChoiceError("`draws` and `items` must be 1 or more.")
     if model.task.single_choice and items not in (None, 1):
@@ -71,16 +86,13 @@ def _baskets(
             "Use `predict`, or train with the task `sequential` or with TCNet's `head: stop`."
         )
     table = read_input(trained, source, taken)
-    if clash := set(ADDED) & set(table.typed.columns):
-        raise ChoiceError(f"The output has a column {clash.pop()!r} of its own, so no id column can have that name.")
-    store, parts = encode(table, schema), [np.zeros((5, 0))]
+    store, parts = encode_with_history(trained, table, read_history(trained, history, table)), [np.zeros((5, 0))]
     for batch in Batches(Slicer(store, model.device), np.flatnonzero(store.sizes > store.total(store.taken))):
         for picks in _picks(model, batch, items or (None if model.task.whole_basket else 1), draws, random):
             parts.append(picks.cpu().numpy())
     situation, slot, draw, step, probability = np.concatenate(parts, 1)
     situation = situation.astype(int)
-    rows = table.typed[table.row[table.offsets[situation] + slot.astype(int)]]
-    rows = rows.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+    rows = typed_ids(table, table.row[table.offsets[situation] + slot.astype(int)], ADDED)
     rows = rows.with_columns(draw=draw.astype(int), step=step.astype(int), probability=probability)
     return rows[np.lexsort((slot, step, draw, table.first_row[situation]))]
 
@@ -99,19 +111,19 @@ def _picks(
 
     def steps(owner: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         if isinstance(source, Tensor):
-            baskets, slot = (uniforms(chances := source[owner]) < chances).nonzero(as_tuple=True)
-            yield baskets, slot, chances[baskets, slot]
+            baskets, slot = (uniforms(probabilities := source[owner]) < probabilities).nonzero(as_tuple=True)
+            yield baskets, slot, probabilities[baskets, slot]
             return
-        for baskets, chances, slot in islice(source.grow(owner, uniforms if random else None), items):
+        for baskets, probabilities, slot in islice(source.grow(owner, uniforms if random else None), items):
             going = slot < width
-            yield baskets[going], slot[going], chances[going, slot[going]]
+            yield baskets[going], slot[going], probabilities[going, slot[going]]
 
     source = (
         model.probabilities(batch) if _is_stepless(model) else BasketDecoder(model.net, batch, model.schema.no_purchase)
     )
     width, real = batch.item.shape[1], purchasable(batch, model.schema.no_purchase)
     for numbers in torch.arange(len(batch) * draws, device=model.device).split(SLOTS_AT_ONCE // width):
-        for step, (baskets, slot, chance) in enumerate(steps(numbers // draws), 1):
+        for step, (baskets, slot, probability) in enumerate(steps(numbers // draws), 1):
             owner, draw = numbers[baskets] // draws, numbers[baskets] % draws + 1
-            columns = batch.index[owner], slot, draw, torch.full_like(slot, step), chance
+            columns = batch.index[owner], slot, draw, torch.full_like(slot, step), probability
             yield torch.stack([column.double() for column in columns])[:, real[owner, slot]]

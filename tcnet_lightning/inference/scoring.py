@@ -11,12 +11,12 @@ from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.data_modules.storage.batching import Batches
 from tcnet_lightning.models.base import ChoiceModel
-from tcnet_lightning.runtime.checkpoint import load
+from tcnet_lightning.runtime.checkpoint import ModelSource, load
 from tcnet_lightning.runtime.environment import default_accelerator
 from tcnet_lightning.tasks.base import ChoiceTask, Net
 
 
-def validate(ckpt_path: Any) -> dict[str, float]:
+def validate(ckpt_path: ModelSource) -> dict[str, float]:
     """Score a trained model on its run's validation rows.
 
     Args:
@@ -25,7 +25,7 @@ def validate(ckpt_path: Any) -> dict[str, float]:
     return _score_saved(ckpt_path, "val")
 
 
-def test(ckpt_path: Any) -> dict[str, float]:
+def test(ckpt_path: ModelSource) -> dict[str, float]:
     """Score a trained model on its run's test rows.
 
     Args:
@@ -34,7 +34,7 @@ def test(ckpt_path: Any) -> dict[str, float]:
     return _score_saved(ckpt_path, "test")
 
 
-def _score_saved(ckpt_path: Any, split: str) -> dict[str, float]:
+def _score_saved(ckpt_path: ModelSource, split: str) -> dict[str, float]:
     trained = load(ckpt_path)
     data = trained.prepare_data()
     if not data.summary["splits"][split]:
@@ -71,6 +71,6 @@ def show_results(name: str, results: dict[str, Any]) -> None:
     columns: dict[str, dict[str, float]] = {}
     for split, uniform in results["uniform"].items():
         columns |= {split: results[split], f"{split}, uniform": uniform}
-    scores = next(iter(columns.values()))
+    scores = dict.fromkeys(score for column in columns.values() for score in column)
     rows = [[score.replace("_", " "), *(column.get(score) for column in columns.values())] for score in scores]
     console.show_table(name, ["", *columns], rows)

@@ -11,6 +11,7 @@ from tcnet_lightning.checkpoints import files, objects
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.data_modules.base import ChoiceData
+from tcnet_lightning.data_modules.public.base import PublicData
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.runtime.run_folder import RunFolder
 
@@ -27,6 +28,11 @@ class Trained:
     @property
     def schema(self) -> Schema:
         return self.model.schema
+
+    @property
+    def layout(self) -> ChoiceData:
+        """The data class that reads its tables: for a public data set, a long, wide or basket table."""
+        return self.data.layout(None) if isinstance(self.data, PublicData) else self.data
 
     def prepare_data(self) -> ChoiceData:
         """The run's own data, encoded and split as in training."""

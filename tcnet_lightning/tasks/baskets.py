@@ -35,12 +35,12 @@ class BasketTask(ChoiceTask):
         return probabilities.double() > self.threshold.to(probabilities.device)
 
     def new_scores(self) -> BasketScores:
-        return BasketScores(self.threshold[None], self.schema.no_purchase)
+        return BasketScores(self.threshold[None], self.schema.no_purchase, self.schema.panel)
 
     def new_search(self, thresholds: Sequence[float]) -> BasketScores:
         """Scores at the best of the given thresholds, or of all if none is given."""
         grid = torch.tensor(sorted(set(thresholds)), dtype=torch.float64) if thresholds else ALL_THRESHOLDS
-        return BasketScores(grid, self.schema.no_purchase).to(self.threshold.device)
+        return BasketScores(grid, self.schema.no_purchase, self.schema.panel).to(self.threshold.device)
 
     @torch.no_grad()
     def tune(self, net: Net, validation: Iterable[Batch], thresholds: Sequence[float]) -> None:

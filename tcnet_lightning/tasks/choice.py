@@ -21,7 +21,7 @@ class SoftmaxTask(ChoiceTask):
         return self.log_probabilities(net, batch).exp()
 
     def new_scores(self) -> Metric:
-        return ChoiceScores(ranking=self.stepwise)
+        return ChoiceScores(ranking=self.stepwise, panel=self.schema.panel)
 
     def score(self, scores: Metric, net: Net, batch: Batch) -> None:
         scores.update(self.log_probabilities(net, batch), batch)

@@ -14,23 +14,49 @@ OVERLAP_NAMES = ("f1_loss", "precision", "recall")
 TIE = 1e-6  # log-probabilities this close are equal but for rounding
 
 
-class ChoiceScores(Metric):
+class Scores(Metric):
+    """The cross-entropy: overall, and on a panel also apart for a customer's first choices and for later ones."""
+
+    full_state_update = False
+    losses: Tensor  # [2, 2]: for first and for later choices, the sums of the weights and of weight × loss
+
+    def __init__(self, panel: bool) -> None:
+        super().__init__()
+        self.panel = panel
+        self.add_state("losses", torch.zeros(2, 2, dtype=torch.float64), dist_reduce_fx="sum")
+
+    @property
+    def total_weight(self) -> Tensor:
+        return self.losses[:, 0].sum()
+
+    def add_losses(self, losses: Tensor, batch: Batch) -> None:
+        weight = batch.weight.double()
+        self.losses.index_add_(0, (batch.earlier > 0).long(), torch.stack([weight, weight * losses], 1))
+
+    def cross_entropies(self) -> dict[str, Tensor]:
+        scores = {"cross_entropy": self.losses[:, 1].sum() / self.total_weight}
+        for name, (weight, loss) in zip(("first", "later"), self.losses, strict=True):
+            if self.panel and weight > 0:
+                scores[f"cross_entropy_{name}"] = loss / weight
+        return scores
+
+
+class ChoiceScores(Scores):
     """Scores for the choice of one item. Tied items share the credit.
 
     Args:
         ranking: Also give hit rates and the reciprocal rank.
     """
 
-    full_state_update = False
     sums: Tensor
     gaps: Tensor
 
-    def __init__(self, ranking: bool = False) -> None:
-        super().__init__()
+    def __init__(self, ranking: bool = False, panel: bool = False) -> None:
+        super().__init__(panel)
         self.ranking = ranking
-        self.names = ["cross_entropy", "accuracy"]
+        self.names = ["accuracy"]
         self.names += [*(f"hit_rate_at_{k}" for k in HIT_RANKS), "reciprocal_rank"] if ranking else []
-        self.add_state("sums", torch.zeros(1 + len(self.names), dtype=torch.float64), dist_reduce_fx="sum")
+        self.add_state("sums", torch.zeros(len(self.names), dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("gaps", torch.zeros(CALIBRATION_BINS, dtype=torch.float64), dist_reduce_fx="sum")
 
     def update(self, log_probabilities: Tensor, batch: Batch) -> None:
@@ -42,10 +68,12 @@ class ChoiceScores(Metric):
         def within(rank: int) -> Tensor:
             return ((rank - above) / level).clamp(0, 1)
 
-        scores = [torch.ones_like(own), -own, accuracy := within(1)]
+        accuracy = within(1)
+        scores = [accuracy]
         if self.ranking:
             harmonic_gap = torch.digamma(above + level + 1.0) - torch.digamma(above + 1.0)
             scores += [*map(within, HIT_RANKS), harmonic_gap / level]
+        self.add_losses(-own, batch)
         weight = batch.weight.double()
         self.sums += torch.stack(scores).double() @ weight
         confidence = log_probabilities.amax(1).exp()
@@ -53,8 +81,8 @@ class ChoiceScores(Metric):
         self.gaps.index_add_(0, bins, weight * (accuracy - confidence))
 
     def compute(self) -> dict[str, Tensor]:
-        scores = dict(zip(self.names, self.sums[1:] / self.sums[0], strict=True))
-        return scores | {"calibration_error": self.gaps.abs().sum() / self.sums[0]}
+        scores = self.cross_entropies() | dict(zip(self.names, self.sums / self.total_weight, strict=True))
+        return scores | {"calibration_error": self.gaps.abs().sum() / self.total_weight}
 
 
 def overlap(hits: Tensor, predicted: Tensor, true: Tensor) -> Tensor:
@@ -72,7 +100,7 @@ def purchasable(batch: Batch, no_purchase: bool) -> Tensor:
     return batch.offered & ~((batch.item == NO_PURCHASE) & no_purchase)
 
 
-class BasketScores(Metric):
+class BasketScores(Scores):
     """Scores for whole baskets, at whichever of the thresholds has the lowest F1 loss.
 
     Args:
@@ -80,23 +108,18 @@ class BasketScores(Metric):
         no_purchase: Whether sets hold the no-purchase option.
     """
 
-    full_state_update = False
-    sums: Tensor
     jumps: Tensor  # [3, T + 1]: the scores at threshold t are the sum of the columns after t
 
-    def __init__(self, thresholds: Tensor, no_purchase: bool = False) -> None:
-        super().__init__()
+    def __init__(self, thresholds: Tensor, no_purchase: bool = False, panel: bool = False) -> None:
+        super().__init__(panel)
         self.no_purchase = no_purchase
         self.thresholds = thresholds.clone()  # no buffer, which DDP would broadcast in every step
-        self.add_state("sums", torch.zeros(2, dtype=torch.float64), dist_reduce_fx="sum")
         self.add_state("jumps", torch.zeros(3, len(thresholds) + 1, dtype=torch.float64), dist_reduce_fx="sum")
 
     def update(self, cross_entropy: Tensor | None, probabilities: Tensor | None, batch: Batch) -> None:
         """Take each basket's cross-entropy [B], and the items' probabilities [B, L]."""
         weight = batch.weight.double()
-        self.sums[0] += weight.sum()
-        if cross_entropy is not None:
-            self.sums[1] += cross_entropy.double() @ weight
+        self.add_losses(torch.zeros_like(weight) if cross_entropy is None else cross_entropy, batch)
         if probabilities is None:
             return
         items, self.thresholds = purchasable(batch, self.no_purchase), self.thresholds.to(weight.device)
@@ -110,10 +133,10 @@ class BasketScores(Metric):
     def curve(self) -> Tensor:
         """[3, T] F1 loss, precision and recall at each threshold. Outside `compute`, use `sync_context`."""
         totals = self.jumps.cpu().flip(1).cumsum(1).flip(1)  # CUDA's cumsum is not deterministic
-        return (totals[:, 1:].to(self.sums.device) / self.sums[0]).clamp(0, 1)
+        return (totals[:, 1:].to(self.jumps.device) / self.total_weight).clamp(0, 1)
 
     def compute(self) -> dict[str, Tensor]:
-        scores = {"cross_entropy": self.sums[1] / self.sums[0]}
+        scores = self.cross_entropies()
         if not len(self.thresholds):
             return scores
         curve = self.curve()

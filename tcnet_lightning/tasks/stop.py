@@ -95,7 +95,7 @@ class StopBaskets(BasketTask):
 
     def new_epoch_scores(self, thresholds: Sequence[float]) -> Metric:
         """Only the cross-entropy, which needs no sampling."""
-        return BasketScores(torch.empty(0), self.schema.no_purchase)
+        return BasketScores(torch.empty(0), self.schema.no_purchase, self.schema.panel)
 
     def after_epoch(
         self, net: Net, scores: dict[str, float], sample: Callable[[int], list[Batch]], thresholds: Sequence[float]

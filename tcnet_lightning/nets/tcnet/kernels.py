@@ -27,7 +27,7 @@ def prefers_bfloat16(hidden_dim: int, largest_set: int = 1) -> bool:
 
 def worth_tuning(x: Tensor) -> bool:
     """Whether `x` [..., width] is on the processor, with enough vectors for a rearrangement to pay."""
-    return x.is_cpu and x.shape[:-1].numel() >= FEW_ITEMS
+    return x.is_cpu and not torch.compiler.is_exporting() and x.shape[:-1].numel() >= FEW_ITEMS
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
