@@ -21,7 +21,8 @@ def hold(source: Source) -> Source:
     """A source that means the same data from now on: an absolute path, or a copy of a frame."""
     if isinstance(source, str) and source == NOT_SAVED:
         return source
-    return sources.pin(source)
+    is_frame = not (sources.is_path(source) or isinstance(source, sources.Named))
+    return sources.as_polars(source).clone() if is_frame else sources.pin(source)
 
 
 def file_for(setting: str, folder: Path | None) -> str:

@@ -11,6 +11,8 @@ from tcnet_lightning import catalogue
 from tcnet_lightning.checkpoints import format1
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.base import ChoiceData
+from tcnet_lightning.data_modules.facts import TableFacts
+from tcnet_lightning.data_modules.storage import frames
 
 
 def class_name(cls: type) -> str:
@@ -38,15 +40,15 @@ def describe_data(data: ChoiceData) -> dict[str, Any]:
     """With the digest of its files, and what it has learnt about reading tables like them."""
     return {
         "class_path": class_name(type(data)),
-        "init_args": _plain(data.settings()),
+        "init_args": _plain(data.settings_for_run()),
         "digest": data.digest,
-        "remembered": json.dumps(data.remembered),
+        "remembered": data.facts.to_json(),
     }
 
 
 def restore_data(description: dict[str, Any], path: Path) -> ChoiceData:
-    data = instantiate(description, ChoiceData, path)
-    data.remembered = json.loads(description["remembered"])
+    data = instantiate(description, ChoiceData, path, frames.relocated(description["init_args"], path.parent))
+    data.facts = TableFacts.from_json(description["remembered"])
     return data
 
 

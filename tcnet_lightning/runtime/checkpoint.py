@@ -36,8 +36,7 @@ class Trained:
 
     def prepare_data(self) -> ChoiceData:
         """The run's own data, encoded and split as in training."""
-        self.data.setup()
-        if self.data.digest != self.digest:
+        if not self.data.has_digest(self.digest):
             raise ChoiceError(
                 f"{', '.join(self.data.files())} has changed since this model was trained, so its splits are no "
                 "longer known. Put the file back, or use `predict` on the new one."
@@ -72,7 +71,7 @@ def _load(source: str | os.PathLike[str] | ChoiceModel) -> Trained:
         model = ChoiceModel.load_from_checkpoint(path)
     assert model.trained_on is not None
     data = objects.restore_data(model.trained_on, path)
-    data.schema = model.schema
+    data.schema = data.given_schema = model.schema
     return Trained(model, data, model.trained_on["digest"], path)
 
 

@@ -18,6 +18,8 @@ from tcnet_lightning.checkpoints.files import FORMAT_VERSION
 from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.core.files import write_text
+from tcnet_lightning.data_modules.base import ChoiceData
+from tcnet_lightning.data_modules.storage import frames
 
 PLACEMENT = ("accelerator", "devices", "num_nodes", "strategy", "enable_progress_bar")
 FREE = ("run_dir", "wandb.", *(f"trainer.{name}" for name in PLACEMENT))
@@ -43,7 +45,7 @@ class RunFolder:
         """Every file that a run may write."""
         tables = self.split, self.epochs, self.threshold_curve
         figures = (self.figures / name for name in ("attention.png", "threshold.png"))
-        return [self.config, self.summary, self.best, self.last, self.metrics, *tables, *figures]
+        return [self.config, self.summary, self.best, self.last, self.metrics, *tables, *figures, *self.path.glob(f"*{frames.ENDING}")]
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> Self:
@@ -91,7 +93,7 @@ class RunFolder:
         with lock:
             yield
 
-    def check(self, config: dict[str, Any], digest: str, given: Collection[str] = ()) -> None:
+    def check(self, config: dict[str, Any], data: ChoiceData, given: Collection[str] = ()) -> None:
         """Refuse a folder that holds anything other than a run of this config on this data.
 
         Args:
@@ -115,12 +117,13 @@ class RunFolder:
         old, new = _flat(saved), _flat(config)
         # A setting that only one side knows came with another release.
         keys = [key for key in new if key in old and old[key] != new[key] and not key.startswith(FREE)]
+        keys = [key for key in keys if not frames.is_saved_frame(new[key])]  # the digest tells
         if is_format1:
             keys = [key for key in keys if key in given or not key.startswith(RECIPE)]
         if keys:
             changes = format_list([f"{key} was {old[key]!r}, now {new[key]!r}" for key in keys], most=3)
             raise ChoiceError(f"{self.path} holds a run of another config ({changes}). {advice}")
-        if summary.get("digest") != digest:
+        if not data.has_digest(summary.get("digest", "")):
             raise ChoiceError(f"{self.path} holds a run on other data: the file has changed since. {advice}")
         if is_format1 and not self.finished:
             raise ChoiceError(

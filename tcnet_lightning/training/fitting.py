@@ -90,11 +90,12 @@ def _run(run: RunConfig) -> Run:
         run.config_init.wandb.check()
     # Only rank 0 writes, so the others can wait until the end to learn the name of a new folder.
     folder = RunFolder.at(named) if named else RunFolder.new(name) if first else RunFolder.at(f"runs/{name}.unnamed")
+    data.run_folder = folder.path
     config = run.as_dict(folder)
     with ExitStack() as stack:
         if first and not folder.finished:
             stack.enter_context(folder.locked())
-        folder.check(config, data.digest, run.given_recipe_keys())
+        folder.check(config, data, run.given_recipe_keys())
         if folder.finished:
             results = folder.results()
         else:
@@ -118,6 +119,7 @@ def _run(run: RunConfig) -> Run:
 
 def _begin(folder: RunFolder, config: dict[str, Any], data: ChoiceData, model: ChoiceModel, trainer: Trainer) -> None:
     folder.begin(config, data.digest, data.summary)
+    data.save_frames()
     split = pl.DataFrame({"situation": data.situation_ids(), "split": np.array(SPLITS)[data.store.split]})
     write_table(split.unique(maintain_order=True), folder.split)
     counts = ", ".join(f"{count:,} {name}" for name, count in data.summary["splits"].items() if count)
