@@ -49,6 +49,7 @@ def attention_maps(model: ChoiceModel, batch: Batch, names: Sequence[str] | None
     return {
         layer: AttentionMap(layers[layer][np.ix_(*slots)], *([named[slot] for slot in axis] for axis in slots))
         for layer, slots in axes.items()
+        if layer in layers
     }
 
 
@@ -63,13 +64,13 @@ def draw_attention(path: Path, situations: dict[str, dict[str, AttentionMap]]) -
     side = float(np.clip(0.45 * count, 2.2, 4.6))
     points = min(9.0, 66 * side / count)
     margin = 0.2 + 0.0085 * points * max(len(label(name)) for axis in names for name in axis)
-    width, height = len(TITLES) * (margin + side + 0.15), len(shown) * (margin + side + 0.75)
+    width, height = len(shown[0]) * (margin + side + 0.15), len(shown) * (margin + side + 0.75)
     with figure(path, width, height, layout=None) as drawn:
         for row, (title, maps) in enumerate(zip(situations, shown, strict=True)):
             top = 1 - row / len(shown)
             drawn.text(0.1 / width, top - 0.1 / height, title, va="top", size=10, weight="bold")
             for column, (layer, one) in enumerate(maps.items()):
-                left = column / len(TITLES) + margin / width
+                left = column / len(maps) + margin / width
                 axes = drawn.add_axes((left, top - (0.75 + side) / height, side / width, side / height))
                 _heat_map(axes, TITLES[layer], one, points)
     return path

@@ -75,7 +75,7 @@ def _baskets(
     draws: int,
     random: torch.Generator | None,
 ) -> pl.DataFrame:
-    model, schema = ready(trained.model), trained.schema
+    model = ready(trained.model)
     if draws < 1 or (items is not None and items < 1):
         raise ChoiceError("`draws` and `items` must be 1 or more.")
     if model.task.single_choice and items not in (None, 1):

@@ -14,6 +14,7 @@ LOSS_AVERSION = 1.5  # falling short of the reference counts this much more than
 class SDANetwork(nn.Module):
     def __init__(self, schema: Schema, hidden_dim: int = 16, item_ids: bool | None = None) -> None:
         super().__init__()
+        self.values_per_item = SCORES * hidden_dim
         self.rows = Rows(schema, item_ids)
         self.scores = linear(self.rows.width, SCORES)
         self.weight = layers(1, hidden_dim, hidden_dim, 1, activation=nn.Tanh)

@@ -9,10 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from tcnet_lightning.core.batch import Batch, DuplicateGroups
+from tcnet_lightning.core.memory import items_per_pass
 from tcnet_lightning.core.schema import NO_PURCHASE
 from tcnet_lightning.tasks.base import Net, as_members, log_softmax, mix
-
-TOKENS = {"cpu": 8_192, "cuda": 262_144}  # items in one pass of the net
 
 Uniforms: TypeAlias = Callable[[Tensor], Tensor]
 """Called once for each step, it gives a number from [0, 1) for each of the given baskets."""
@@ -59,7 +58,9 @@ class BasketDecoder:
         assortment, width = self.duplicates.unique_index[owner], candidates.shape[1]
         states = group_duplicates((slot_hashes(self.duplicates.first, width)[assortment] * candidates).sum(1))
         order = assortment[states.first].argsort()  # keeps an assortment's baskets together, where they share work
-        parts = states.first[order].split(max(1, TOKENS[owner.device.type] // (width * max(1, width // 256))))
+        parts = states.first[order].split(
+            max(1, items_per_pass(owner.device, self.net) // (width * max(1, width // 256)))
+        )
         scored = torch.cat([self._score(owner[part], candidates[part]) for part in parts])
         return scored[order.argsort()[states.unique_index]]
 

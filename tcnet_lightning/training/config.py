@@ -168,6 +168,8 @@ def _reason(message: str, parser: LightningArgumentParser) -> str:
         return "it must hold `key: value` settings. `tcnet check TABLE` proposes a config for a table."
     if keys in (["model"], ["data"]) and (unknown := re.search(r"Expected a dot import path string: (.*)", message)):
         return f"there is no class {unknown[1]!r}. The nearest are {nearest(unknown[1], catalogue.CLASSES)}."
+    if unknown := re.search(r"Group '(.*?)' does not accept option '(.*?)'", message):
+        message = f"Option '{unknown[1]}.{unknown[2]}' is not accepted"
     if unknown := re.search(r"Option '(.*?)' is not accepted|unrecognized arguments: --([\w.]+)", message):
         name, owner, known = unknown[1] or unknown[2], "a run", list(parser.get_defaults().keys())
         if path := re.search(r"Problem with given class_path '(.*?)'", message):

@@ -1,8 +1,7 @@
 """`fit`: a config's data, model and Trainer, put together to fill a run folder."""
 
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ import numpy as np
 import polars as pl
 from lightning.pytorch import Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
-from lightning.pytorch.utilities.seed import isolate_rng
 
 from tcnet_lightning.callbacks.attention import AttentionLogging
 from tcnet_lightning.callbacks.checkpoints import Checkpoints
@@ -25,7 +23,7 @@ from tcnet_lightning.inference.scoring import score_splits, show_results
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.runtime import cluster, signals
 from tcnet_lightning.runtime.checkpoint import ModelSource
-from tcnet_lightning.runtime.environment import quiet_libraries
+from tcnet_lightning.runtime.environment import quiet_libraries, restoring_seed
 from tcnet_lightning.runtime.run_folder import RunFolder
 from tcnet_lightning.runtime.tracking import Tracker
 from tcnet_lightning.training.arguments import as_flags as as_flags
@@ -64,19 +62,8 @@ def fit(
         init_from: A run, checkpoint or trained model to start from. By default its class and settings are kept too.
         settings: Other keys of a config, such as `run_dir="runs/trips"` or `trainer={"callbacks": [a_callback]}`.
     """
-    with quiet_libraries(), signals.listening(), _own_seed():
+    with quiet_libraries(), signals.listening(), restoring_seed():
         return _run(RunConfig.of(config, flags, {"data": data, "model": model, "init_from": init_from} | settings))
-
-
-@contextmanager
-def _own_seed() -> Iterator[None]:
-    """Undo `seed_everything`, which sets the random generators and variables of the whole process."""
-    before = {name: os.environ.get(name) for name in ("PL_GLOBAL_SEED", "PL_SEED_WORKERS")}
-    with ExitStack() as stack:
-        stack.enter_context(isolate_rng(include_cuda=False))
-        for name, value in before.items():
-            stack.callback(*((os.environ.pop, name, None) if value is None else (os.environ.update, {name: value})))
-        yield
 
 
 def _run(run: RunConfig) -> Run:

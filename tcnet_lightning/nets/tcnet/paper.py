@@ -121,7 +121,7 @@ class TCNetwork(nn.Module):
         stop: bool = False,
     ) -> None:
         super().__init__()
-        self.candidate_flag = candidate_flag
+        self.candidate_flag, self.values_per_item = candidate_flag, 3 * hidden_dim
         self.rows = ItemRows(schema, item_ids)
         self.body = ChoiceTransformer(self.rows.width, hidden_dim, num_heads, dropout, candidate_flag, stop)
 
