@@ -1,1 +1,1 @@
-"""From a trained model to a decision: what-if scenarios, elasticities, and the best assortment and prices."""
+"""From a trained model to a decision: scenarios, elasticities, willingness to pay, and assortments and prices."""

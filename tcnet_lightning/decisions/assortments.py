@@ -1,7 +1,8 @@
 """The assortment and prices with the highest expected revenue."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,34 +10,30 @@ import polars as pl
 
 from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.data_modules.io.sources import Source, check_output, deliver
+from tcnet_lightning.data_modules import derived
+from tcnet_lightning.data_modules.io.outputs import Result, deliver
+from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.validation.checks import LARGEST_SET
 from tcnet_lightning.data_modules.validation.table import Table
-from tcnet_lightning.decisions.market import Market, PriceGrid
-from tcnet_lightning.decisions.offers import (
-    Money,
-    check_columns,
-    demand,
-    derived_notes,
-    fixed_notes,
-    plural,
-    population,
-    range_notes,
-    read_offers,
-    rows_with,
-    situations,
-    wrong_sign,
-)
-from tcnet_lightning.decisions.search import Objective, Space, blocks, enumerate_plans, local_search
-from tcnet_lightning.runtime.checkpoint import load
+from tcnet_lightning.decisions.arguments import Grid, affects_choice, as_list, check_columns, rows_with
+from tcnet_lightning.decisions.market import Market
+from tcnet_lightning.decisions.money import Money
+from tcnet_lightning.decisions.notes import between, change_notes, plural, population, range_notes
+from tcnet_lightning.decisions.objective import PlanRevenue
+from tcnet_lightning.decisions.planning import Rules, plan_for_all, plan_for_each
+from tcnet_lightning.decisions.reading import read_offers
+from tcnet_lightning.decisions.responses import Response
+from tcnet_lightning.decisions.search import blocks
+from tcnet_lightning.runtime.checkpoint import ModelSource, load
+from tcnet_lightning.runtime.outputs import check_outputs
 
 EXACT, LOCAL = "exact", "local search"
-AT_ONCE = 64  # situations: enough to fill the model's batches, and few enough to keep the progress bar moving
+CHECKED_PRICES = 5  # between which demand must not rise
 SHOWN = 12
 
 
 def optimize(
-    ckpt_path: Any,
+    ckpt_path: ModelSource,
     input: Source,
     revenue: str,
     max_size: int | None = None,
@@ -52,7 +49,10 @@ def optimize(
     exact_up_to: int = 10_000,
     starts: int = 16,
     data: dict[str, Any] | None = None,
-) -> Any:
+    own: Sequence[str] = (),
+    history: Source = None,
+    all_rows: bool = False,
+) -> Result:
     """Give the subset of each situation with the highest expected revenue, as a data frame of the items kept.
 
     Args:
@@ -72,150 +72,128 @@ def optimize(
         exact_up_to: Try every plan where there are at most this many (10,000 by default), and else search locally.
         starts: How many plans a local search starts from. It is 16 by default.
         data: Settings for reading the input where they differ from training.
+        own: Your items, which alone are decided on and earn revenue. The others are rivals, and stay as they are.
+        history: A table of the customers' earlier situations, with their choices.
+        all_rows: Use every row, also those that `keep` and `exclude` leave out.
     """
     if min_size < 1 or starts < 1 or (max_size is not None and max_size < min_size):
         raise ChoiceError("`min_size` and `starts` must be 1 or more, and `max_size` at least `min_size`.")
     if not revenue:
         raise ChoiceError("`revenue` must name the column of what a sale brings in.")
-    if output is not None:
-        check_output(output)
     trained = load(ckpt_path, data)
-    money = Money.of(trained, revenue, cost)
-    revenue = str(money.revenue)
-    if trained.schema.task != "single":
+    check_outputs(trained, [input, history], table=output)
+    money = Money.of(trained, revenue, cost, as_list(own))
+    if not trained.model.task.single_choice:
         raise ChoiceError(
             f"`optimize` needs a model of single choices, and this one predicts baskets (`{trained.schema.task}`). "
             "`whatif` can compare assortments for it."
         )
-    table, grid = read_offers(trained, input, money, weight), None
-    if not len(table.item):
-        raise ChoiceError(f"{table.name} has no available item.")
+    table = read_offers(trained, input, money.columns, weight, None, all_rows)
+    market, prices = Market.of(trained, table, money, history), None
     if min_price is not None or max_price is not None:
-        grid = PriceGrid.between(min_price, max_price, price_steps, revenue, trained.schema)
-        if stale := " ".join(derived_notes(trained, table, [revenue])):
-            raise ChoiceError(f"{stale} So prices cannot be picked with this model.")
+        prices = _price_grid(market, min_price, max_price, price_steps)
     ids = [table.roles.item] if shared else [table.roles.situation, table.roles.item]
-    price = [f"{revenue}_factor" if shared and grid.relative else revenue] if grid else []
-    check_columns([*ids, *price, "probability", f"expected_{money.word}", "method"])
+    price = [f"{prices.column}_factor" if shared and prices.relative else prices.column] if prices else []
+    expected = f"expected_{money.word}"
+    columns = [*ids, *price, "probability", expected, "method", f"{expected}_low", f"{expected}_high"]
+    check_columns(columns)
 
-    market, must = Market(trained, table, money, grid), rows_with(table, must_carry, "must_carry")
-    rules = _Rules(min_size, max_size or LARGEST_SET, price_steps if grid else 1, exact_up_to, starts)
-    levels, exact = (_for_all if shared else _for_each)(market, must, rules)
-
-    kept = np.flatnonzero(levels)
-    parts = blocks(np.arange(len(table)), table.sizes.max())
-    probability, earned = np.hstack([market.sales(part, market.variants(levels, part)) for part in parts])
-    weights = table.weight[table.owner[kept]] / table.weight.sum()
-    for text in _notes(market, levels, exact):
+    plans = PlanRevenue(market, prices)
+    must = rows_with(table, as_list(must_carry), "must_carry")[plans.own_rows]
+    rules = Rules(min_size, max_size or LARGEST_SET, price_steps if prices else 1, exact_up_to, starts)
+    levels, exact = (plan_for_all if shared else plan_for_each)(plans, must, rules)
+    outcome = Outcome.of(plans, levels)
+    for text in _notes(plans, outcome.table, levels, exact):
         console.note(text)
-    _show(market, money, len(kept), (weights * probability) @ earned)
+    _show_revenue(plans, outcome, np.count_nonzero(levels))
 
-    frame = table.typed[table.row[kept]].with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String)).select(ids)
-    if grid:
-        prices = grid.points[levels[kept] - 1] if shared else grid.prices(table, kept, levels[kept])
-        frame = frame.with_columns(pl.Series(price[0], prices))
-    probability = probability * weights if shared else probability
-    results = {"probability": probability, f"expected_{money.word}": probability * earned}
-    frame = frame.with_columns(**results, method=pl.Series(np.where(exact[table.owner[kept]], EXACT, LOCAL)))
-    frame = _by_item(frame, table.item.codes[kept], list(results)) if shared else frame[np.argsort(table.row[kept])]
+    kept = outcome.table.keep_rows(money.owned(outcome.table))
+    probability, (earned, low, high) = outcome.probability, outcome.revenue
+    rows = np.argsort(kept.row)
+    if shared:
+        items, rows = np.unique(kept.item.codes, return_index=True)
+        by_item = outcome.sales[..., items]
+        probability, (earned, low, high) = by_item[0, 0], market.interval(by_item[:, 1])
+    else:
+        probability, earned, low, high = probability[rows], earned[rows], low[rows], high[rows]
+    picked = []
+    if prices:
+        picked = [prices.points[levels[levels > 0] - 1] if shared else kept.item_features[prices.column]]
+    method = np.where(exact[kept.owner[rows]], EXACT, LOCAL)
+    figures = [*(values[rows] for values in picked), probability, earned, method, low, high]
+    frame = table.typed[kept.row[rows]].with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String)).select(ids)
+    frame = frame.with_columns(*map(pl.Series, columns[len(ids) :], figures)).fill_nan(None)
     title = f"Items kept: the first {SHOWN} of {len(frame):,} rows" if len(frame) > SHOWN else "Items kept"
-    shown = frame.head(SHOWN).with_columns(pl.col(ids).cast(pl.String))
-    console.show_table(title, frame.columns, shown.rows())
+    shown = frame.head(SHOWN).select(columns[:-2]).with_columns(pl.col(ids).cast(pl.String))
+    console.show_table(title, shown.columns, shown.rows())
     return deliver(frame, input, output)
 
 
+def _price_grid(market: Market, low: str | float | None, high: str | float | None, steps: int) -> Grid:
+    """The prices to pick from. They are refused where an item's demand rises from one to the next."""
+    table, price = market.table, str(market.money.revenue)
+    grid = Grid.between(price, low, high, steps, ("min_price", "max_price", "price_steps"))
+    if grid.points[0] < 0:
+        raise ChoiceError("`min_price` must be 0 or more.")
+    if not affects_choice(market.schema, table, price):
+        raise ChoiceError(
+            f"To pick prices, `revenue` must be a feature that varied in training, and {price!r} is not. "
+            "For a margin, give the price as `revenue` and the rest as `cost`."
+        )
+    owned, checked = market.money.owned(table), np.unique(np.linspace(0, steps - 1, CHECKED_PRICES).round().astype(int))
+    for lower, higher in pairwise(grid.apply(table, position, owned) for position in checked):
+        Response.to(market, lower, price, np.asarray(derived.values(higher, price))).refuse_gainers()
+    return grid
+
+
 @dataclass(frozen=True)
-class _Rules:
-    smallest: int
-    largest: int
-    prices: int
-    exact_up_to: int
-    starts: int
+class Outcome:
+    """What the model expects of the plans that were picked."""
 
-    def solve(self, objective: Objective, slots: int, musts: int, problems: np.ndarray) -> tuple[np.ndarray, bool]:
-        """The problems' best plans, and whether they are sure to be the best."""
-        space = Space(slots, musts, min(max(self.smallest, musts), slots), min(self.largest, slots), self.prices)
-        if space.count() <= self.exact_up_to:
-            return enumerate_plans(objective, space, problems), True
-        return local_search(objective, space, problems, self.starts), False
+    table: Table  # as the plans leave it, with the rivals
+    probability: np.ndarray  # of each own row of that table
+    revenue: np.ndarray  # [3, own rows] with the bounds of its interval
+    sales: np.ndarray  # `Market.sales` of that table
+    present: np.ndarray  # [K] the revenue of the table as it was given
 
-
-def _for_each(market: Market, must: np.ndarray, rules: _Rules) -> tuple[np.ndarray, np.ndarray]:
-    """A level for each row, and whether each situation's are exact."""
-    table = market.table
-    musts = table.count(must)
-    if len(over := np.flatnonzero(musts > rules.largest)):
-        raise ChoiceError(f"`must_carry` alone is more than `max_size` items in {situations(table, over)}.")
-    slot = np.argsort(np.lexsort((-market.earned, ~must, table.owner))) - table.offsets[table.owner]
-
-    def rows_in(problems: np.ndarray) -> np.ndarray:
-        return table.offsets[problems, None] + np.arange(table.sizes[problems[0]])
-
-    def objective(problems: np.ndarray, plans: np.ndarray) -> np.ndarray:
-        return market.values(problems, np.take_along_axis(plans, slot[rows_in(problems)], 1))
-
-    levels, exact = np.zeros(len(must), np.int8), np.ones(len(table), bool)
-    with console.progress() as bar:
-        task = bar.add_task("Searching", total=len(must))
-        for size, count in np.unique([table.sizes, musts], axis=1).T.tolist():
-            alike = np.flatnonzero((table.sizes == size) & (musts == count) & (size > 0))
-            for problems in (alike[start : start + AT_ONCE] for start in range(0, len(alike), AT_ONCE)):
-                plans, exact[problems] = rules.solve(objective, size, count, problems)
-                rows = rows_in(problems)
-                levels[rows] = np.take_along_axis(plans, slot[rows], 1)
-                bar.advance(task, rows.size)
-    return levels, exact
+    @classmethod
+    def of(cls, plans: PlanRevenue, levels: np.ndarray) -> "Outcome":
+        market, everyone = plans.market.with_replicates(), np.arange(len(plans.own))
+        rows, real = plans.padded_rows(everyone)
+        table = plans.scenario(everyone, levels[rows] * real)
+        probability, revenue, sales, present = [], [], np.zeros(1), np.zeros(1)
+        for part in blocks(everyone, 32 * market.table.sizes.max()):  # which bounds the replicates' memory
+            scenario = table.select(part)
+            draws, owned = market.probabilities(scenario), np.flatnonzero(market.money.owned(scenario))
+            probability.append(draws[0, owned].astype(float))
+            revenue.append(market.interval(draws[:, owned] * market.money.earned(scenario)[owned]))
+            sales = sales + market.sales(scenario, draws)
+            present = present + market.sales(market.table.select(part))[:, 1].sum(-1)
+        return cls(table, np.concatenate(probability), np.hstack(revenue), sales, present)
 
 
-def _for_all(market: Market, must: np.ndarray, rules: _Rules) -> tuple[np.ndarray, np.ndarray]:
-    """As `_for_each`, with one level for each item."""
-    table = market.table
-    _, first, item = np.unique(table.item.codes, return_index=True, return_inverse=True)
-    if len(first) > LARGEST_SET:
-        raise ChoiceError(f"{table.name} has {len(first):,} items. `shared` chooses among at most {LARGEST_SET:,}.")
-    if (musts := int(must[first].sum())) > rules.largest:
-        raise ChoiceError(f"`must_carry` names {musts} items, which is more than `max_size`.")
-    slot = np.argsort(np.lexsort((-np.bincount(item, market.earned) / np.bincount(item), ~must[first])))[item]
-    with console.progress() as bar:
-        bar.add_task("Searching", total=None)
-        plans, exact = rules.solve(market.shared_objective(slot), len(first), musts, np.zeros(1, int))
-    return plans[0, slot], np.full(len(table), exact)
-
-
-def _by_item(frame: pl.DataFrame, codes: np.ndarray, summed: list[str]) -> pl.DataFrame:
-    _, first, item = np.unique(codes, return_index=True, return_inverse=True)
-    return frame[first].with_columns(pl.Series(name, np.bincount(item, frame[name])) for name in summed)
-
-
-def _priced(table: Table, grid: PriceGrid, levels: np.ndarray) -> Table:
-    prices = grid.prices(table, np.arange(len(levels)), levels)
-    return replace(table, item_features=table.item_features | {grid.number.name: prices})
-
-
-def _notes(market: Market, levels: np.ndarray, exact: np.ndarray) -> Iterator[str]:
-    table, grid, kept = market.table, market.grid, levels > 0
+def _notes(plans: PlanRevenue, planned: Table, levels: np.ndarray, exact: np.ndarray) -> Iterator[str]:
+    market, prices, total = plans.market, plans.prices, len(planned)
     if exact.all():
         yield "Exact: every allowed plan was tried."
     else:
-        where = f" in {plural(np.count_nonzero(~exact), 'situation')} of {len(table):,}" * bool(exact.any())
+        where = f" in {plural(np.count_nonzero(~exact), 'situation')} of {total:,}" if exact.any() else ""
         yield f"Local search{where}: there are too many plans to try them all, so a better one may exist."
-    if count := np.count_nonzero(table.count(kept) == 0):
-        yield f"Nothing is on offer in {plural(count, 'situation')} of {len(table):,}."
-    yield from range_notes((_priced(table, grid, levels) if grid else table).keep_rows(kept), market.trained.schema)
-    if grid:
-        yield from fixed_notes(market.trained, [grid.number.name])
-        steps = len(grid.points)
-        if bound := np.isin(levels[kept], (1, steps)).mean():
+    if count := np.count_nonzero(planned.sizes == 0):
+        yield f"Nothing is on offer in {plural(count, 'situation')} of {total:,}."
+    yield from range_notes(planned, market.schema)
+    if prices:
+        yield from change_notes(market.trained, market.table, [prices.column])
+        if bound := np.isin(levels[levels > 0], (1, len(prices.points))).mean():
             yield f"{bound:.0%} of the prices lie on a bound, so the bounds decide them as much as the model does."
-        ends = (_priced(table, grid, np.full(len(levels), level)).keep_rows(kept) for level in (1, steps))
-        cheap, dear = (demand(market.trained, end)[0].sum() for end in ends)
-        if dear > cheap:
-            yield wrong_sign(grid.number.name, "the items kept")
 
 
-def _show(market: Market, money: Money, kept: int, best: float) -> None:
-    table = market.table
-    now = demand(market.trained, table)[0] @ market.earned / table.weight.sum()
-    rows = [("As in the table", table.sizes.mean(), now), ("Optimised", kept / len(table), best)]
-    title = f"The model's expected {money.word} of a situation, over {population(table)}"
-    console.show_table(title, ["", "items on offer", money.word], rows)
+def _show_revenue(plans: PlanRevenue, outcome: Outcome, kept: int) -> None:
+    market, best = plans.market, outcome.sales[:, 1].sum(-1)
+    rows = []
+    for name, items, draws in (("As in the table", len(plans.own.item), outcome.present), ("Optimised", kept, best)):
+        value, low, high = market.interval(draws).tolist()
+        rows.append((name, f"{items / len(plans.own):.2f}", value, between(low, high, ",.4f")))
+    title = f"{market.money.title}, over {population(market.table)}"
+    console.show_table(title, ["", "items on offer", market.money.word, "95% interval"], rows)
+    console.out.print(market.describe_gain(outcome.present, best), soft_wrap=True)

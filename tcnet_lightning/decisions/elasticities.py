@@ -1,43 +1,41 @@
 """Elasticities: by how many percent shares move when a feature moves by one percent."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from tcnet_lightning.core import console
-from tcnet_lightning.core.errors import ChoiceError, format_list, nearest
-from tcnet_lightning.core.schema import NumericFeature, Schema
-from tcnet_lightning.data_modules.io.sources import Source, deliver
-from tcnet_lightning.data_modules.validation.table import Table
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.data_modules.io.outputs import Result, deliver
+from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.decisions import plots
-from tcnet_lightning.decisions.edits import Change
-from tcnet_lightning.decisions.offers import (
-    Money,
+from tcnet_lightning.decisions.arguments import (
     as_list,
-    by_item,
     check_columns,
-    demand,
-    derived_notes,
-    fixed_notes,
-    item_names,
-    numbers,
-    population,
-    range_notes,
-    read_offers,
+    describes_items,
+    numeric_features,
+    numeric_values,
     rows_with,
-    wrong_sign,
 )
-from tcnet_lightning.runtime.checkpoint import Trained, load
+from tcnet_lightning.decisions.changes import Change
+from tcnet_lightning.decisions.market import Market
+from tcnet_lightning.decisions.money import Money
+from tcnet_lightning.decisions.notes import between, change_notes, population, range_notes
+from tcnet_lightning.decisions.reading import read_offers, refuse_sampled
+from tcnet_lightning.decisions.responses import Response
+from tcnet_lightning.runtime.checkpoint import ModelSource, load
+from tcnet_lightning.runtime.outputs import check_outputs
 
-MAX_ITEMS, DRAWN, SHOWN = 100, 15, 6
+MAX_ITEMS = 100
+DRAWN, SHOWN = 15, 6  # items in the heat map, and in the printed matrix
 FEW_VALUES = 12
-NOISE = 1e-3  # of an elasticity, from float32 probabilities
 
 
 def elasticity(
-    ckpt_path: Any,
+    ckpt_path: ModelSource,
     input: Source,
     feature: str,
     only: Sequence[str] = (),
@@ -47,7 +45,10 @@ def elasticity(
     output: str | None = None,
     plot: str | None = None,
     data: dict[str, Any] | None = None,
-) -> Any:
+    intervals: bool = False,
+    history: Source = None,
+    all_rows: bool = False,
+) -> Result:
     """Give the elasticity of each row's share to the feature of each column's item, as a data frame.
 
     Args:
@@ -61,95 +62,111 @@ def elasticity(
         output: A .csv or .parquet file to write.
         plot: A .png file to draw the heat map in.
         data: Settings for reading the input where they differ from training.
+        intervals: Give one row for each pair of items, with the bounds of its 95% interval, in place of the matrix.
+        history: A table of the customers' earlier situations, with their choices.
+        all_rows: Use every row, also those that `keep` and `exclude` leave out.
     """
     if not 0.001 <= step < 1:
         raise ChoiceError(f"`step` is a fraction from 0.001 to below 1, such as 0.05 for 5%. It cannot be {step:g}.")
-    plots.check_paths(output, plot)
     trained = load(ckpt_path, data)
-    number = _number(trained.schema, feature)
-    if getattr(trained.model.head, "sampled", False):
-        raise ChoiceError(
-            "The stop head's chances come from sampled baskets, whose noise would swamp an elasticity. "
-            "Use `whatif` with a large change, or a model with the threshold head."
-        )
-    table = read_offers(trained, input, Money(), weight, taken)
-    base, names = by_item(table, *demand(trained, table)), item_names(table)
-    items = _items(table, base, as_list(only))
-    rows = np.append(items, len(base) - 1) if trained.schema.no_purchase else items
-    labels, of_item = names.gather(rows), feature in table.item_features
-    columns = labels[: len(items)].to_list() if of_item else [feature]
-    check_columns([labels.name, *columns])
+    check_outputs(trained, [input, history], table=output, plot=plot)
+    refuse_sampled(trained, "an elasticity")
+    table = read_offers(trained, input, [], weight, taken, all_rows)
+    values, of_items = numeric_values(trained.schema, table, feature), describes_items(table, feature)
+    market = Market.of(trained, table, Money(), history)
+    shares = market.sales(table)[0, 0]
+    items = _items(market, shares, as_list(only))
+    rows = np.append(items, len(shares) - 1) if trained.schema.no_purchase else items
+    labels = market.labels.gather(rows).to_list()
+    columns = labels[: len(items)] if of_items else [feature]
+    check_columns([table.roles.item, *(["changed", "elasticity", "low", "high"] if intervals else columns)])
 
-    with console.progress() as bar:
-        moved = bar.track(columns, description="Elasticities")
-        slopes = [_slope(trained, table, feature, [name] if of_item else [], step)[rows] for name in moved]
-    matrix = np.array(slopes).T / np.where(base[rows] > 0, base[rows], np.nan)[:, None]
-    for text in _notes(trained, number, table, labels, matrix):
+    moved = np.isin(table.item.codes, items)
+    passes = 2 * np.average(table.count(moved), weights=table.sizes) if of_items else 2
+    statistic = Elasticities(feature, step, columns if of_items else [None], rows)
+    matrix, low, high = market.interval(market.estimate(statistic, passes, moved))
+    for text in _notes(market, feature, values):
         console.note(text)
 
-    def leading(count: int) -> tuple[str, list[str], list[str], np.ndarray]:
-        top = np.sort(np.argsort(-base[items], kind="stable")[:count])
-        down, across = np.append(top, np.arange(len(items), len(rows))), top if of_item else np.arange(1)
+    def largest(count: int) -> tuple[str, list[str], list[str], np.ndarray]:
+        top = np.sort(np.argsort(-shares[items], kind="stable")[:count])
+        down, across = np.append(top, np.arange(len(items), len(rows))), top if of_items else np.arange(1)
         title = f"Elasticities of shares to {feature}, over {population(table)}"
-        title += f": the {count} largest of {len(items):,} items" * (len(items) > count)
-        return title, labels.gather(down).to_list(), [columns[k] for k in across], matrix[np.ix_(down, across)]
+        if len(items) > count:
+            title += f": the {count} largest of {len(items):,} items"
+        return title, [labels[k] for k in down], [columns[k] for k in across], matrix[np.ix_(down, across)]
 
-    title, down, across, part = leading(SHOWN if of_item else DRAWN)
-    cells = ([name, *(f"{value:.3f}" for value in row)] for name, row in zip(down, part, strict=True))
-    console.show_table(title, ["share of", *(f"{feature}\nof {name}" if of_item else name for name in across)], cells)
+    if of_items:
+        _show_matrix(feature, *largest(SHOWN))
+    own = [np.diagonal(each) if of_items else each[:, 0] for each in (matrix, low, high)]
+    cells = [(labels[k], f"{own[0][k]:.3f}", between(own[1][k], own[2][k], ".3f")) for k in range(len(own[0]))]
+    title, shown, *_ = largest(DRAWN)
+    header = ["share of", "elasticity", "95% interval"]
+    console.show_table("Own elasticities" if of_items else title, header, [row for row in cells if row[0] in shown])
+    if of_items:
+        raised = np.where(moved, values * (1 + step), values)
+        console.out.print(str(Response.to(market, table, feature, raised)), soft_wrap=True)
     if plot is not None:
-        plots.draw_matrix(plot, *leading(DRAWN), f"{feature} of" if of_item else "")
-    frame = pl.DataFrame([labels, *map(pl.Series, columns, matrix.T)]).fill_nan(None)
-    return deliver(frame, input, output)
+        plots.draw_matrix(plot, *largest(DRAWN), f"{feature} of" if of_items else "")
+
+    if intervals:
+        pairs = {table.roles.item: np.repeat(labels, len(columns)), "changed": columns * len(labels)}
+        frame = pl.DataFrame(pairs | {"elasticity": matrix.ravel(), "low": low.ravel(), "high": high.ravel()})
+    else:
+        frame = pl.DataFrame({table.roles.item: labels} | dict(zip(columns, matrix.T, strict=True)))
+    return deliver(frame.fill_nan(None), input, output)
 
 
-def _number(schema: Schema, feature: str) -> NumericFeature:
-    known = numbers((*schema.item_numbers, *schema.customer_numbers))
-    if feature in [code.name for code in (*schema.item_codes, *schema.customer_codes)]:
-        raise ChoiceError(f"{feature!r} is categorical, so it has no elasticity. `whatif` can set it to another level.")
-    if feature not in known:
-        hint = f"Nearest: {nearest(feature, known)}." if known else "It has none."
-        raise ChoiceError(f"{feature!r} is not a numeric feature of this model. {hint}")
-    if len(known[feature].knots) == 1:
-        raise ChoiceError(f"{feature!r} was constant in the training rows, so the model knows nothing of its effect.")
-    return known[feature]
+@dataclass(frozen=True)
+class Elasticities:
+    """Central differences. A gradient says little where a model encodes numbers piecewise."""
+
+    feature: str
+    step: float
+    items: Sequence[str | None]  # whose feature moves, in turn; None for a customer feature
+    rows: np.ndarray  # the positions in `Market.labels` of the shares that respond
+
+    def __call__(self, market: Market) -> np.ndarray:
+        """[K, rows, items] the draws of the matrix."""
+        shares = market.sales(market.table)[:, 0, self.rows]
+        with console.progress() as bar:
+            slopes = [self._slope(market, item) for item in bar.track(self.items, description="Elasticities")]
+        return np.stack(np.broadcast_arrays(*slopes), -1) / np.where(shares > 0, shares, np.nan)[..., None]
+
+    def _slope(self, market: Market, item: str | None) -> np.ndarray:
+        table, items = market.table, [] if item is None else [item]
+        if items:
+            table = table.select(table.owner[table.item.among(*items)])
+        if not len(table):  # a sample may lack the item
+            return np.full((1, len(self.rows)), np.nan)
+        up, down = (Change(self.feature, "*", 1 + move, items).apply(table) for move in (self.step, -self.step))
+        return (market.sales(up) - market.sales(down))[:, 0, self.rows] / (2 * self.step)
 
 
-def _items(table: Table, base: np.ndarray, only: Sequence[str]) -> np.ndarray:
+def _items(market: Market, shares: np.ndarray, only: Sequence[str]) -> np.ndarray:
     """The codes of the matrix's items."""
+    table = market.table
     if only:
         return np.unique(table.item.codes[rows_with(table, only, "only")])
     items = np.unique(table.item.codes)
-    if not len(items):
-        raise ChoiceError(f"{table.name} has no available item.")
     if len(items) > MAX_ITEMS:
         console.note(f"Of {len(items):,} items, the {MAX_ITEMS} with the largest shares are used. `only` picks others.")
-    return np.sort(items[np.argsort(-base[items], kind="stable")[:MAX_ITEMS]])
+    return np.sort(items[np.argsort(-shares[items], kind="stable")[:MAX_ITEMS]])
 
 
-def _slope(trained: Trained, table: Table, feature: str, items: Sequence[str], step: float) -> np.ndarray:
-    """[C + 1] the change in demand for a relative change of the feature.
-
-    A finite step, since the gradient at a point says little where a model encodes numbers piecewise.
-    """
-    if items:
-        table = table.select(table.owner[table.item.among(*items)])
-    up, down = (Change(feature, "*", 1 + move, items).apply(table) for move in (step, -step))
-    return (by_item(up, *demand(trained, up)) - by_item(down, *demand(trained, down))) / (2 * step)
-
-
-def _notes(
-    trained: Trained, number: NumericFeature, table: Table, labels: pl.Series, matrix: np.ndarray
-) -> Iterator[str]:
-    yield from range_notes(table, trained.schema)
-    yield from derived_notes(trained, table, [number.name])
-    yield from fixed_notes(trained, [number.name])
-    if len(number.knots) <= FEW_VALUES:
+def _notes(market: Market, feature: str, values: np.ndarray) -> Iterator[str]:
+    yield from range_notes(market.table, market.schema)
+    yield from change_notes(market.trained, market.table, [feature])
+    spec = numeric_features(market.schema).get(feature)
+    if spec and len(spec.knots) <= FEW_VALUES:
         yield (
-            f"In training, {number.name} took few values, so a small step rests on how the model fills the gaps. "
+            f"In training, {feature} took few values, so a small step rests on how the model fills the gaps. "
             "`whatif` can move it from one value to another."
         )
-    if (np.asarray((table.item_features | table.customer_features)[number.name]) < 0).any():
-        yield f"{number.name} has negative values, which a rise in percent lowers. `whatif` can add an amount instead."
-    elif number.name in table.item_features and len(rising := np.flatnonzero(matrix.diagonal() > NOISE)):
-        yield wrong_sign(number.name, format_list(labels.gather(rising).to_list()))
+    if (values < 0).any():
+        yield f"{feature} has negative values, which a rise in percent lowers. `whatif` can add an amount instead."
+
+
+def _show_matrix(feature: str, title: str, rows: Sequence[str], columns: Sequence[str], matrix: np.ndarray) -> None:
+    cells = ([name, *(f"{value:.3f}" for value in row)] for name, row in zip(rows, matrix, strict=True))
+    console.show_table(title, ["share of", *(f"{feature}\nof {name}" for name in columns)], cells)

@@ -1,142 +1,151 @@
-"""Expected revenue of many variants of a table's situations, which are encoded once and then only gathered."""
+"""A table of offers with the model that predicts it: the one way from a scenario to shares and revenue."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 import polars as pl
+import torch
+from scipy.sparse import csr_array
+from torch import Tensor
 
-from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.core.schema import NumericFeature, Schema
-from tcnet_lightning.data_modules.storage.encoding import encode, standardise
-from tcnet_lightning.data_modules.storage.store import PER_ROW, PER_SITUATION, Store
-from tcnet_lightning.data_modules.validation.table import Table, offsets_of
-from tcnet_lightning.decisions.edits import amount
-from tcnet_lightning.decisions.offers import Money, numbers
-from tcnet_lightning.decisions.search import MAX_PRICES, Objective, blocks
+from tcnet_lightning.core import console
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.schema import Schema
+from tcnet_lightning.data_modules.io.sources import Source
+from tcnet_lightning.data_modules.storage.batching import Batches, Slicer
+from tcnet_lightning.data_modules.storage.encoding import encode, slots
+from tcnet_lightning.data_modules.storage.store import Store
+from tcnet_lightning.data_modules.validation.table import Table
+from tcnet_lightning.decisions import intervals
+from tcnet_lightning.decisions.money import Money
+from tcnet_lightning.decisions.notes import with_interval
+from tcnet_lightning.inference.history import encode_with_history, read_history
 from tcnet_lightning.inference.prediction import probabilities
 from tcnet_lightning.runtime.checkpoint import Trained
 
-REMEMBERED = 2**21  # variants
+INTERVAL_ROWS = 300_000  # that the replicates score for one command
+MIN_SAMPLE = 200  # situations
 
 
 @dataclass(frozen=True)
-class PriceGrid:
-    """The prices that an item may have."""
+class FixedHistory:
+    """What the model takes from customers' earlier choices, found once and reused in every scenario."""
 
-    number: NumericFeature
-    points: np.ndarray
-    relative: bool  # the points are multiples of each row's price in the table
+    table: Table
+    store: Store
+
+    def attach(self, scenario: Table, store: Store, schema: Schema) -> Store:
+        """Give the store of a scenario the history of the same situations and items."""
+
+        def keys(table: Table) -> np.ndarray:
+            return table.situation.codes[table.owner].astype(np.int64) * len(table.item.names) + table.item.codes
+
+        situations = self.table.situation.codes.searchsorted(scenario.situation.codes)
+        source = np.repeat(self.store.offsets[situations + 1] - 1, store.sizes)  # right for the no-purchase option
+        source[slots(scenario, schema)] = slots(self.table, schema)[keys(self.table).searchsorted(keys(scenario))]
+        return replace(
+            store,
+            item_history=self.store.item_history[source],
+            customer_history=self.store.customer_history[situations],
+            earlier=self.store.earlier[situations],
+        )
+
+
+@dataclass(frozen=True)
+class Market:
+    """A scenario is any table made from `table` by selecting situations and rows, and by changing columns.
+
+    Results are `draws` (see `intervals`): K is 1 unless the market is `replicated`.
+    """
+
+    trained: Trained
+    table: Table
+    money: Money
+    history: FixedHistory | None = None
+    replicated: bool = False
 
     @classmethod
-    def between(cls, low: str | float | None, high: str | float | None, steps: int, price: str, schema: Schema) -> Self:
-        bounds = [str(bound).strip() for bound in (low, high)]
-        if low is None or high is None or bounds[0].endswith("%") != bounds[1].endswith("%"):
-            raise ChoiceError("Give `min_price` and `max_price` together: as amounts, or as percentages (80%, 120%).")
-        number = numbers(schema.item_numbers).get(price)
-        if number is None or len(number.knots) == 1:
-            raise ChoiceError(
-                f"To pick prices, `revenue` must be a feature that varied in training, and {price!r} is not. "
-                "For a margin, give the price as `revenue` and the rest as `cost`."
-            )
-        relative = bounds[0].endswith("%")
-        first, last = (amount(bound.removesuffix("%"), bound) / (100 if relative else 1) for bound in bounds)
-        if not 0 <= first < last or not 2 <= steps <= MAX_PRICES:
-            raise ChoiceError(f"Prices need 0 <= `min_price` < `max_price`, and `price_steps` from 2 to {MAX_PRICES}.")
-        return cls(number, np.linspace(first, last, steps).round(10), relative)
+    def of(cls, trained: Trained, table: Table, money: Money, history: Source = None) -> Self:
+        money.check_rivals(trained, table)
+        earlier = read_history(trained, history, table)
+        fixed = FixedHistory(table, encode_with_history(trained, table, earlier)) if trained.schema.panel else None
+        return cls(trained, table, money, fixed)
 
-    def prices(self, table: Table, rows: np.ndarray, levels: np.ndarray) -> np.ndarray:
-        now = np.asarray(table.item_features[self.number.name])
-        return (self.points[levels - 1] * (now[rows] if self.relative else 1)).round(10)
+    @property
+    def schema(self) -> Schema:
+        return self.trained.schema
 
+    @property
+    def labels(self) -> pl.Series:
+        """[C + 1] the ids of the table's C items, and then that of the no-purchase option."""
+        return pl.concat([self.table.item.names, pl.Series([self.schema.no_purchase_name])])
 
-class Market:
-    """A variant of a situation is one level for each of its rows, as in a plan of `search`, padded with zeros."""
+    def with_replicates(self) -> Self:
+        """The market that gives the draws of intervals. Where the model has no method for them, say why."""
+        if reason := self.trained.model.why_no_intervals():
+            console.note(f"The intervals are empty. {reason}")
+        return replace(self, replicated=not reason)
 
-    def __init__(self, trained: Trained, table: Table, money: Money, grid: PriceGrid | None) -> None:
-        self.trained, self.table, self.grid = trained, table, grid
-        self.store, self.earned = encode(table, trained.schema), money.earned(table)
-        self.position = np.arange(len(table.item)) - table.offsets[table.owner]
-        # A variant's key is the sum of its rows' keys. Searches revisit variants, and situations often repeat.
-        rows = pl.DataFrame(
-            {"kind": self.store.unique_index[table.owner], "position": self.position, "earned": self.earned}
-        )
-        self.row_keys = rows.hash_rows().to_numpy()
-        self._forget()
+    def encode(self, scenario: Table) -> Store:
+        store = encode(scenario, self.schema)
+        return self.history.attach(scenario, store, self.schema) if self.history else store
 
-    def _forget(self) -> None:
-        self.keys, self.known = np.zeros(1, np.uint64), np.zeros(1)  # an empty offer earns nothing
+    def probabilities(self, scenario: Table) -> np.ndarray:
+        """[K, R + N] the probability of each row, and then of buying nothing in each situation."""
+        model, store = self.trained.model, self.encode(scenario)
+        draws = probabilities(model, store)[None]
+        if self.replicated and draws.any():
+            draws = np.vstack([draws, self.over_rows(store, model.replicates)])
+        nothing = draws[:, store.offsets[1:] - 1] if self.schema.no_purchase else np.zeros((len(draws), len(store)))
+        return np.hstack([draws[:, slots(scenario, self.schema)], nothing], dtype=np.float32)
 
-    def sales(self, situations: np.ndarray, variants: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each offered row of the variants [V, W], in order: its probability, and what its sale earns."""
-        store, schema = self.store, self.trained.schema
-        which, position = variants.nonzero()
-        offsets = offsets_of(np.count_nonzero(variants, axis=1) + 1)
-        slots = np.arange(len(which)) + which
-        source = np.repeat(store.offsets[situations + 1] - 1, np.diff(offsets))  # the no-purchase option
-        source[slots] = store.offsets[situations[which]] + position
-        arrays = {name: getattr(store, name)[source] for name in PER_ROW}
-        arrays |= {name: getattr(store, name)[situations] for name in PER_SITUATION}
-        rows = self.table.offsets[situations[which]] + position
-        earned = self.earned[rows]
-        if self.grid:
-            number, prices = self.grid.number, self.grid.prices(self.table, rows, variants[which, position])
-            arrays["item_numbers"][slots, schema.item_numbers.index(number)] = standardise(prices, number)
-            earned = earned + prices - np.asarray(self.table.item_features[number.name])[rows]
-        variant_store = Store(offsets=offsets, **arrays | {"unique_index": np.arange(len(situations))})
-        return probabilities(self.trained.model, variant_store)[slots].astype(float), earned
+    @torch.no_grad()
+    def over_rows(self, store: Store, function: Callable[[Batch], Tensor]) -> np.ndarray:
+        """[F, rows of the store] from a function of the model that gives [F, B, L] for a batch."""
+        situations = np.flatnonzero(store.sizes > store.total(store.taken))
+        result = np.zeros((0, len(store.item)), np.float32)
+        for batch in Batches(Slicer(store, self.trained.model.device), situations):
+            offered, values = batch.offered.cpu().numpy(), function(batch).float().cpu().numpy()
+            rows = store.offsets[batch.index.cpu().numpy(), None] + np.arange(offered.shape[1])
+            if not len(result):
+                result = np.zeros((len(values), len(store.item)), np.float32)
+            result[:, rows[offered]] = values[:, offered]
+        return result
 
-    def values(self, situations: np.ndarray, variants: np.ndarray) -> np.ndarray:
-        """[V] expected revenues. Only variants that are new reach the model."""
-        if len(self.keys) > REMEMBERED:
-            self._forget()
-        which, position = variants.nonzero()
-        rows = self.table.offsets[situations[which]] + position
-        offers = pl.DataFrame({"row": self.row_keys[rows], "level": variants[which, position]})
-        keys = np.zeros(len(situations), np.uint64)
-        np.add.at(keys, which, offers.hash_rows().hash().to_numpy())  # hashed twice, so that sums share no pattern
-        keys, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
-        places = self.keys.searchsorted(keys)
-        if (new := self.keys.take(places, mode="clip") != keys).any():
-            fresh = variants[first[new]]
-            values = np.bincount(fresh.nonzero()[0], np.multiply(*self.sales(situations[first[new]], fresh)))
-            self.keys = np.insert(self.keys, places[new], keys[new])
-            self.known = np.insert(self.known, places[new], values)
-        return self.known[self.keys.searchsorted(keys)][inverse]
+    def sales(self, scenario: Table, draws: np.ndarray | None = None) -> np.ndarray:
+        """[K, 2, C + 1] the share and the revenue of each of `labels`, as weighted means over `table`."""
+        draws = self.probabilities(scenario) if draws is None else draws
+        count, rows = len(scenario.item.names) + 1, np.arange(draws.shape[1])
+        label = np.append(scenario.item.codes, np.full(len(scenario), count - 1))
+        weight = np.append(scenario.weight[scenario.owner], scenario.weight) / self.table.weight.sum()
+        earned = np.append(self.money.earned(scenario), np.zeros(len(scenario)))
+        sums = [csr_array((factor, (label, rows)), (count, len(rows))) for factor in (weight, weight * earned)]
+        return np.stack([(matrix @ draws.T).T for matrix in sums], 1)
 
-    def variants(self, levels: np.ndarray, situations: np.ndarray) -> np.ndarray:
-        """[S, W] from a level for each row of the table."""
-        rows, real = self._padded(situations)
-        return levels[rows] * real
+    def estimate(
+        self, statistic: Callable[[Self], np.ndarray], passes: float, focus: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The draws of a statistic that predicts the table `passes` times, and depends most on the rows in `focus`.
 
-    def _padded(self, situations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        position = np.arange(self.table.sizes.max())
-        real = position < self.table.sizes[situations, None]
-        return (self.table.offsets[situations, None] + position) * real, real
+        Its value comes from the whole table. In a large one, the replicates' deviations come from a sample.
+        """
+        replicated = self.with_replicates()
+        size = max(MIN_SAMPLE, INTERVAL_ROWS / (passes * max(1, self.table.sizes.mean())))
+        if not replicated.replicated or len(self.table) <= size:
+            return statistic(replicated)
+        sample = intervals.subsample(self.table, size, focus)
+        console.note(f"The widths of the intervals come from {len(sample):,} of the {len(self.table):,} situations.")
+        value, draws = statistic(self), statistic(replace(replicated, table=sample))
+        return np.vstack([value, value + draws[1:] - draws[0]])
 
-    def shared_objective(self, slot: np.ndarray) -> Objective:
-        """The weighted revenue of plans for the whole table, in which each row has the given slot [R]."""
-        from scipy.sparse import csr_array
+    def interval(self, draws: np.ndarray) -> np.ndarray:
+        """[3, ...] the value, and the bounds of its 95% interval."""
+        return intervals.interval(draws, self.trained.model.replicate_scale)
 
-        table = self.table
-        holds = csr_array((np.ones(len(slot), bool), (slot, table.owner)), (slot.max() + 1, len(table)))
-
-        def weighted(plans: np.ndarray, which: np.ndarray, situations: np.ndarray) -> np.ndarray:
-            values = np.zeros(len(which))
-            for pairs in blocks(np.arange(len(which)), 4 * table.sizes.max()):
-                rows, real = self._padded(situations[pairs])
-                values[pairs] = self.values(situations[pairs], plans[which[pairs, None], slot[rows]] * real)
-            return values * table.weight[situations]
-
-        def objective(_: np.ndarray, plans: np.ndarray) -> np.ndarray:
-            # Plans come as neighbours of a usual one, and only situations with an item that differs need scoring.
-            usual = np.median(plans, axis=0).astype(plans.dtype)
-            base = weighted(usual[None], np.zeros(len(table), int), np.arange(len(table)))
-            totals = np.full(len(plans), base.sum())
-            for block in blocks(np.arange(len(plans)), len(table)):
-                which, situations = (csr_array(plans[block] != usual) @ holds).nonzero()
-                gains = weighted(plans[block], which, situations) - base[situations]
-                totals[block] += np.bincount(which, gains, len(block))
-            return totals
-
-        return objective
+    def describe_gain(self, old: np.ndarray, new: np.ndarray) -> str:
+        """The change between two revenues, from their draws."""
+        gain, low, high = self.interval(new - old)
+        relative = f" ({gain / abs(old[0]):+.1%})" if old[0] else ""
+        return f"Change: {gain:+,.4f}{relative}{with_interval(low, high, '+,.4f')}."

@@ -1,43 +1,38 @@
 """What if: shares and revenue before and after a change."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from tcnet_lightning.core import console
-from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.data_modules.io.sources import Source, deliver
+from tcnet_lightning.core.errors import ChoiceError, format_list
+from tcnet_lightning.data_modules import derived
+from tcnet_lightning.data_modules.io.outputs import Result, deliver
+from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.profiling.summary import missing_notes, unseen_notes
 from tcnet_lightning.data_modules.validation.table import Table
 from tcnet_lightning.decisions import plots
-from tcnet_lightning.decisions.edits import Change, add_items, open_items, read_items
-from tcnet_lightning.decisions.offers import (
-    Money,
-    as_list,
-    by_item,
-    check_columns,
-    demand,
-    derived_notes,
-    fixed_notes,
-    item_names,
-    numbers,
-    plural,
-    population,
-    range_notes,
-    read_offers,
-    rows_with,
-    wrong_sign,
-)
-from tcnet_lightning.runtime.checkpoint import Trained, load
+from tcnet_lightning.decisions.additions import add_items, open_items
+from tcnet_lightning.decisions.arguments import affects_choice, as_list, check_columns, describes_items, rows_with
+from tcnet_lightning.decisions.changes import Change
+from tcnet_lightning.decisions.intervals import subsample
+from tcnet_lightning.decisions.market import Market
+from tcnet_lightning.decisions.money import Money
+from tcnet_lightning.decisions.notes import between, change_notes, plural, population, range_notes
+from tcnet_lightning.decisions.reading import read_offers
+from tcnet_lightning.decisions.responses import SCORED_ROWS, Response, directions, price_moved_by
+from tcnet_lightning.runtime.checkpoint import ModelSource, load
+from tcnet_lightning.runtime.outputs import check_outputs
 
 SHOWN = 12
-SHARES = {"single": "Shares", "sequential": "Shares of the next item", "multi": "Chances of being in the basket"}
+MIN_LOSS = 1e-6  # any smaller loss of share is rounding, and has no diversion
 
 
 def whatif(
-    ckpt_path: Any,
+    ckpt_path: ModelSource,
     input: Source,
     remove: Sequence[str] = (),
     add: Sequence[str] = (),
@@ -51,8 +46,11 @@ def whatif(
     output: str | None = None,
     plot: str | None = None,
     data: dict[str, Any] | None = None,
-) -> Any:
-    """Give each item's share and revenue before and after a change, and where lost demand goes, as a data frame.
+    own: Sequence[str] = (),
+    history: Source = None,
+    all_rows: bool = False,
+) -> Result:
+    """Give each item's share and revenue before and after a change, with 95% intervals, as a data frame.
 
     Args:
         ckpt_path: A checkpoint or a run folder.
@@ -61,7 +59,7 @@ def whatif(
         add: Items to offer also where the table marks them as unavailable.
         new_items: A table of items to offer in every situation: one row each, with its id and item features.
         change: Changes of item or customer features, such as price+10% price-5 price=120 H07:price+10% purpose=work.
-        only: The items that the changes apply to. By default, all.
+        only: The items that the changes apply to. By default those of `own`, or else all.
         revenue: The column of what a sale brings in. If it is changed, the revenue changes with it.
         cost: A column of what a sale costs, which is taken off its revenue.
         weight: A column that says how much each situation counts. By default, that of training, if the table has it.
@@ -69,102 +67,166 @@ def whatif(
         output: A .csv or .parquet file to write.
         plot: A .png file to draw the changes in.
         data: Settings for reading the input where they differ from training.
+        own: Your items, which alone earn revenue. The others are rivals.
+        history: A table of the customers' earlier situations, with their choices.
+        all_rows: Use every row, also those that `keep` and `exclude` leave out.
     """
-    remove, add, only = as_list(remove), as_list(add), as_list(only)
-    change = [change] if isinstance(change, str) else change or ()
-    if not (remove or add or change or new_items is not None):
+    remove, add, only, own = map(as_list, (remove, add, only, own))
+    texts = [change] if isinstance(change, str) else change or ()
+    if not (remove or add or texts or new_items is not None):
         raise ChoiceError("Say what changes: give `remove`, `add`, `new_items` or `change`.")
-    plots.check_paths(output, plot)
     trained = load(ckpt_path, data)
-    money = Money.of(trained, revenue, cost)
-    before = after = read_offers(trained, input, money, weight, taken)
+    check_outputs(trained, [input, new_items, history], table=output, plot=plot)
+    money = Money.of(trained, revenue, cost, own)
+    present = table = read_offers(trained, input, money.columns, weight, taken, all_rows)
     if add:
-        rows = trained.data.input_rows(input, taken, extra=money.columns, weight=weight or True)
-        after = open_items(trained, before, rows, add)
+        table = open_items(trained, input, table, add, all_rows)
     if new_items is not None:
-        after = add_items(after, read_items(trained, new_items, after))
-    # An item that a customer has taken already stays in the basket.
-    after = after.keep_rows(~rows_with(after, remove, "remove") | after.taken)
-    changes = [Change.parse(text, after, only) for text in change]
+        table = add_items(trained, table, new_items)
+    remaining = table.keep_rows(~rows_with(table, remove, "remove") | table.taken)
+    changes = [Change.parse(text, remaining, only or own) for text in texts]
     if only and not any(edit.items == only for edit in changes):
         raise ChoiceError("`only` says which items a `change` of an item feature applies to, and there is none.")
-    for edit in changes:
-        after = edit.apply(after)
+    market, scenario = Market.of(trained, table, money, history), Scenario(present.row, remove, changes)
 
-    frame = _compare(trained, before, after, money)
-    for text in _notes(trained, before, after, changes, money, frame):
+    responses = list(_responses(market, scenario))
+    draws = market.estimate(scenario.sales, passes=2, focus=scenario.touched(table))
+    frame = _as_frame(market, scenario, draws)
+    for text in _notes(market, scenario):
         console.note(text)
-    title = f"{SHARES[trained.schema.task]} over {population(before)}"
-    moved = frame.sort(pl.col("change").abs(), descending=True, maintain_order=True).head(SHOWN)
-    moved = moved.sort(pl.col("change") >= 0, maintain_order=True)
-    title += f": the {SHOWN} largest of {len(frame):,} changes" * (len(frame) > SHOWN)
-    _show(title, moved, frame, money)
+    title = f"What if: {scenario.describe(table)}"
+    subtitle = f"{trained.model.task.shares_title} over {population(table)}"
+    largest = frame.sort(pl.col("change").abs(), descending=True, maintain_order=True).head(SHOWN)
+    largest = largest.sort(pl.col("change") >= 0, maintain_order=True)
+    if len(frame) > SHOWN:
+        subtitle += f": the {SHOWN} largest of {len(frame):,} changes"
+    _show(f"{title}\n{subtitle}", largest)
+    for text in (*responses, *_revenue_lines(market, draws)):
+        console.out.print(text, soft_wrap=True)
     if plot is not None:
-        plots.draw_changes(plot, title, moved)
+        plots.draw_changes(plot, title, subtitle, largest)
     return deliver(frame, input, output)
 
 
-def _outcome(trained: Trained, table: Table, money: Money, when: str) -> pl.DataFrame:
-    earned = money.earned(table) if money.revenue else 0
-    with console.progress() as bar:
-        rows, nothing = demand(trained, table, bar)
-    totals = {f"share_{when}": by_item(table, rows, nothing), f"{money.word}_{when}": by_item(table, rows * earned, 0)}
-    frame = pl.DataFrame({name: total / table.weight.sum() for name, total in totals.items()})
-    present = by_item(table, np.ones(len(rows)), trained.schema.no_purchase) > 0
-    return frame.with_columns(item=item_names(table)).filter(present)
+@dataclass(frozen=True)
+class Scenario:
+    """It applies to a table that holds both the present rows and those to be added, or to a sample of that table."""
+
+    present: np.ndarray  # the `Table.row` of each row that is on offer now
+    removed: Sequence[str]
+    changes: Sequence[Change]
+
+    def is_present(self, table: Table) -> np.ndarray:
+        return np.isin(table.row, self.present)
+
+    def remains(self, table: Table) -> np.ndarray:
+        return ~table.item.among(*self.removed) | table.taken  # an item that was taken already stays in the basket
+
+    def before(self, table: Table) -> Table:
+        return table.keep_rows(self.is_present(table))
+
+    def after(self, table: Table) -> Table:
+        table = table.keep_rows(self.remains(table))
+        for change in self.changes:
+            table = change.apply(table)
+        return table
+
+    def touched(self, table: Table) -> np.ndarray:
+        """[R] the rows that are added, removed, or named by a change."""
+        named = [item for change in self.changes for item in change.items]
+        return ~self.is_present(table) | table.item.among(*self.removed, *named)
+
+    def sales(self, market: Market) -> np.ndarray:
+        """[K, 2, 2, C + 1] `Market.sales`, before and after."""
+        return np.stack([market.sales(side(market.table)) for side in (self.before, self.after)], 1)
+
+    def describe(self, table: Table) -> str:
+        added = table.item.names.gather(np.unique(table.item.codes[~self.is_present(table)])).to_list()
+        parts = [f"{verb} {format_list(items)}" for verb, items in (("add", added), ("remove", self.removed)) if items]
+        return "; ".join([*parts, *map(str, self.changes)])
 
 
-def _compare(trained: Trained, before: Table, after: Table, money: Money) -> pl.DataFrame:
-    columns = ["share_before", "share_after", "change", "diversion"]
-    columns += [f"{money.word}_before", f"{money.word}_after"] if money.revenue else []
-    check_columns([before.roles.item, *columns])
-    old, new = _outcome(trained, before, money, "before"), _outcome(trained, after, money, "after")
-    frame = old.join(new, "item", "full", coalesce=True, maintain_order="left_right").fill_null(0.0)
-    change = pl.col("share_after") - pl.col("share_before")
-    lost = -change.clip(upper_bound=0).sum()
-    diversion = pl.when(change > 0, lost > 1e-6).then(change / lost)  # any less is rounding
-    return frame.with_columns(change=change, diversion=diversion).select(
-        pl.col("item").alias(before.roles.item), *columns
-    )
+def _responses(market: Market, scenario: Scenario) -> Iterator[str]:
+    """How many rows respond in each direction. A revenue forecast is refused where demand rises with a price."""
+    table, after = market.table.keep_rows(scenario.remains(market.table)), scenario.after(market.table)
+    prices = {edit.column: price_moved_by(market, edit.column) for edit in scenario.changes}
+    columns = [
+        column
+        for column in dict.fromkeys(price or column for column, price in prices.items())
+        if describes_items(table, column)
+        and affects_choice(market.schema, table, column)
+        and isinstance(derived.values(table, column), np.ndarray)
+    ]
+    for column in columns:
+        response = Response.to(market, table, column, np.asarray(derived.values(after, column)))
+        if market.money.revenue and column in prices.values():
+            response.refuse_gainers()
+        yield str(response)
+    if not columns:
+        yield from _overall_response(market, scenario)
 
 
-def _notes(
-    trained: Trained, before: Table, after: Table, changes: Sequence[Change], money: Money, frame: pl.DataFrame
-) -> Iterator[str]:
-    schema = trained.schema
+def _overall_response(market: Market, scenario: Scenario) -> Iterator[str]:
+    table = subsample(market.table, SCORED_ROWS / market.table.sizes.mean())
+    present, remains = scenario.is_present(table), scenario.remains(table)
+    before = market.probabilities(scenario.before(table))[0, np.flatnonzero(remains[present])]
+    after = market.probabilities(scenario.after(table))[0, np.flatnonzero(present[remains])]
+    if (weights := table.weight[table.owner[present & remains]]).any():
+        falling, rising = directions(after - before, before, weights)
+        yield f"Of the rows that stay on offer, the probability falls in {falling:.1%} and rises in {rising:.1%}."
+
+
+def _as_frame(market: Market, scenario: Scenario, draws: np.ndarray) -> pl.DataFrame:
+    table, word = market.table, market.money.word
+    (share_before, revenue_before), (share_after, revenue_after) = draws[0]
+    changes, lows, highs = market.interval(draws[:, 1] - draws[:, 0])
+    lost = -changes[0].clip(max=0).sum()
+    diversion = np.where((changes[0] > 0) & (lost > MIN_LOSS), changes[0] / max(lost, MIN_LOSS), np.nan)
+    columns = {"share_before": share_before, "share_after": share_after, "change": changes[0], "diversion": diversion}
+    if market.money.revenue:
+        columns |= {f"{word}_before": revenue_before, f"{word}_after": revenue_after}
+    columns |= {"change_low": lows[0], "change_high": highs[0]}
+    if market.money.revenue:
+        columns |= {f"{word}_change": changes[1], f"{word}_change_low": lows[1], f"{word}_change_high": highs[1]}
+    check_columns([table.roles.item, *columns])
+    offered = np.unique(table.item.codes[scenario.is_present(table) | scenario.remains(table)])
+    rows = np.append(offered, len(table.item.names)) if market.schema.no_purchase else offered
+    return pl.DataFrame({table.roles.item: market.labels} | columns).fill_nan(None)[rows]
+
+
+def _notes(market: Market, scenario: Scenario) -> Iterator[str]:
+    schema, money = market.schema, market.money
+    before, after = scenario.before(market.table), scenario.after(market.table)
     said = {*missing_notes(before), *unseen_notes(before, schema)}
-    yield from (
-        f"After the change: {t}" for t in (*missing_notes(after), *unseen_notes(after, schema)) if t not in said
-    )
+    for text in (*missing_notes(after), *unseen_notes(after, schema)):
+        if text not in said:
+            yield f"After the change: {text}"
     yield from range_notes(after, schema)
-    changed = list(dict.fromkeys(edit.feature for edit in changes))
-    yield from derived_notes(trained, after, changed)
-    yield from fixed_notes(trained, changed)
+    changed = list(dict.fromkeys(edit.column for edit in scenario.changes))
+    yield from change_notes(market.trained, after, changed)
     for name in changed:
-        if name in money.columns and name not in numbers(schema.item_numbers):
+        if name in money.columns and not affects_choice(schema, after, name):
             yield f"{name} is no feature of the model, so its change moves the {money.word} and no share."
     if not schema.no_purchase and (count := np.count_nonzero(after.count(~after.taken) == 0)):
         yield f"Nothing is left to choose in {plural(count, 'situation')}, so the shares lack their demand."
     if schema.copied_no_purchases:
         yield "The no-purchases were copied from purchases: their share is an assumption, and so is its response."
-    if getattr(trained.model.head, "sampled", False):
-        yield "This model's chances are estimated from sampled baskets, so small changes may be noise."
-    if len(changes) == 1 and changed == [money.revenue] and np.array_equal(before.row, after.row):
-        rise = np.subtract(*(np.asarray(table.item_features[changed[0]]) for table in (after, before)))
-        items = before.item[changes[0].rows(before)].text().unique().implode()
-        gain = float(frame.filter(pl.nth(0).is_in(items))["change"].sum())
-        if abs(gain) > 1e-6 and (rise * gain >= 0).all():
-            yield wrong_sign(changed[0], "the changed items")
+    if market.trained.model.task.sampled:
+        yield "This model's probabilities are estimated from sampled baskets, so small changes may be noise."
 
 
-def _show(title: str, moved: pl.DataFrame, frame: pl.DataFrame, money: Money) -> None:
-    def percent(value: float | None, form: str) -> str:
-        return "" if value is None else format(100 * value, form)
+def _show(title: str, frame: pl.DataFrame) -> None:
+    header = [frame.columns[0], "before\n(%)", "after\n(%)", "change\n(points)", "95% interval", "diversion\n(%)"]
+    figures = frame.select(pl.col("share_before", "share_after", "change", "change_low", "change_high", "diversion"))
+    rows = []
+    for item, (old, new, change, low, high, diversion) in zip(frame[:, 0], 100 * figures.to_numpy(), strict=True):
+        diverted = "" if np.isnan(diversion) else f"{diversion:.1f}"
+        rows.append([item, f"{old:.2f}", f"{new:.2f}", f"{change:+z.2f}", between(low, high, "+z.2f"), diverted])
+    console.show_table(title, header, rows)
 
-    header = [moved.columns[0], "before\n(%)", "after\n(%)", "change\n(points)", "diversion\n(%)"]
-    rows = [[row[0], *map(percent, row[1:5], (".2f", ".2f", "+z.2f", ".1f")), *row[5:]] for row in moved.rows()]
-    console.show_table(title, header + [name.replace("_", "\n") for name in moved.columns[5:]], rows)
-    if money.revenue:
-        old, new = (float(frame[f"{money.word}_{when}"].sum()) for when in ("before", "after"))
-        relative = f" ({(new - old) / abs(old):+.1%})" if old else ""
-        console.out.print(f"Expected {money.word} of a situation: {old:,.4f} before, {new:,.4f} after{relative}.")
+
+def _revenue_lines(market: Market, draws: np.ndarray) -> Iterator[str]:
+    if market.money.revenue:
+        old, new = draws[:, :, 1].sum(-1).T
+        yield f"{market.money.title}: {old[0]:,.4f} before, {new[0]:,.4f} after."
+        yield market.describe_gain(old, new)

@@ -7,7 +7,7 @@ import pytest
 
 import tcnet_lightning as tc
 from benchmarks.assortment import true_optimum, true_revenue
-from tcnet_lightning.decisions import market, search
+from tcnet_lightning.decisions import objective, search
 from tests.decisions.references import revenues, searches, subsets, with_probabilities
 
 BOTH_WAYS = pytest.mark.parametrize(("limit", "method"), [(10_000, "exact"), (0, "local search")])
@@ -35,7 +35,7 @@ def best_of_each(scores):
 
 @BOTH_WAYS
 def test_each_situation_gets_its_best_subset(net, climbing, limit, method, monkeypatch):
-    monkeypatch.setattr(market, "REMEMBERED", 50)
+    monkeypatch.setattr(objective, "CACHE_SIZE", 50)
     frame, hotels = town(8, 8)
     frame = frame.sample(fraction=1, shuffle=True, seed=0)
     kept = tc.optimize(net, frame, "price", 3, exact_up_to=limit)

@@ -49,15 +49,15 @@ def test_a_large_catalogue_is_cut_to_its_largest_shares(mnl, tcnet, monkeypatch)
     outcome = tcnet("elasticity", "--ckpt_path", mnl, *flags.split())
     assert set(pl.read_csv("o.csv").columns[1:]) == set(shares(mnl, frame).top_k(20, by="share")["hotel"])
     assert "the 20 with the largest shares" in outcome.err
-    assert "raises the demand" not in outcome.err
+    assert "falls in 100.0% of the rows" in outcome.out
     Image.open("p.png").verify()
 
 
 def test_negative_values_are_not_taken_for_a_wrong_sign(mnl, capsys):
     assert tc.elasticity(mnl, FRAME.with_columns(price=-20), "price", only="H01")["H01"][0] > 0
-    said = capsys.readouterr().err
-    assert "negative values" in said
-    assert "raises the demand" not in said
+    said = capsys.readouterr()
+    assert "negative values" in said.err
+    assert "falls in 100.0% of the rows" in said.out
 
 
 @pytest.mark.parametrize(
