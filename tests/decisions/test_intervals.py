@@ -56,9 +56,7 @@ def test_a_logits_intervals_are_those_of_the_delta_method(simple):
 
 def test_a_large_table_gets_exact_figures_and_nearly_the_same_intervals(simple, monkeypatch, capsys):
     frame = searches(1500)
-    frame = frame.with_columns(
-        pl.when(search=1, hotel=frame["hotel"][0]).then(pl.lit("Inn")).otherwise("hotel").alias("hotel")
-    )
+    frame[0, "hotel"] = "Inn"
     whole = tc.whatif(simple, frame, change="Inn:price+10%"), tc.whatif(simple, frame, change="price+10%")
     monkeypatch.setattr(market, "INTERVAL_ROWS", 1)
     sampled = tc.whatif(simple, frame, change="Inn:price+10%"), tc.whatif(simple, frame, change="price+10%")

@@ -26,7 +26,7 @@ def halo_logit(slots, problems, seed):
 def brute_force(objective, space, problems):
     plans = np.array(list(product(range(space.prices + 1), repeat=space.slots)))
     sizes = (plans > 0).sum(1)
-    plans = plans[(sizes >= space.smallest) & (sizes <= space.largest) & (plans[:, : space.musts] > 0).all(1)]
+    plans = plans[(sizes >= space.smallest) & (sizes <= space.largest) & (plans[:, : space.required] > 0).all(1)]
     assert len(plans) == space.count()
     return np.array([plans[objective(np.full(len(plans), problem), plans).argmax()] for problem in problems])
 
