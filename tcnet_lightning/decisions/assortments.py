@@ -82,12 +82,12 @@ def optimize(
         raise ChoiceError("`revenue` must name the column of what a sale brings in.")
     trained = load(ckpt_path, data)
     check_outputs(trained, [input, history], table=output)
-    money = Money.of(trained, revenue, cost, as_list(own))
     if not trained.model.task.single_choice:
         raise ChoiceError(
             f"`optimize` needs a model of single choices, and this one predicts baskets (`{trained.schema.task}`). "
             "`whatif` can compare assortments for it."
         )
+    money = Money.of(trained, revenue, cost, as_list(own))
     table = read_offers(trained, input, money.columns, weight, None, all_rows)
     market, prices = Market.of(trained, table, money, history), None
     if min_price is not None or max_price is not None:

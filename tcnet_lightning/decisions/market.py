@@ -21,7 +21,7 @@ from tcnet_lightning.data_modules.validation.table import Table
 from tcnet_lightning.decisions import intervals
 from tcnet_lightning.decisions.money import Money
 from tcnet_lightning.decisions.notes import with_interval
-from tcnet_lightning.inference.history import encode_with_history, read_history
+from tcnet_lightning.inference.history import encode_with_history, read_history, uses_history
 from tcnet_lightning.inference.prediction import probabilities
 from tcnet_lightning.runtime.checkpoint import Trained
 
@@ -67,10 +67,13 @@ class Market:
     replicated: bool = False
 
     @classmethod
-    def of(cls, trained: Trained, table: Table, money: Money, history: Source = None) -> Self:
+    def of(cls, trained: Trained, table: Table, money: Money, history: Source, as_read: Table | None = None) -> Self:
+        """`as_read` is the table before any items were added to it."""
         money.check_rivals(trained, table)
-        earlier = read_history(trained, history, table)
-        fixed = FixedHistory(table, encode_with_history(trained, table, earlier)) if trained.schema.panel else None
+        earlier = read_history(trained, history, as_read or table)
+        fixed = (
+            FixedHistory(table, encode_with_history(trained, table, earlier)) if uses_history(trained.model) else None
+        )
         return cls(trained, table, money, fixed)
 
     @property

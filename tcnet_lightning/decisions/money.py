@@ -112,7 +112,7 @@ def why_no_revenue(trained: Trained, has_rivals: bool) -> str | None:
 def _why_no_leaving(trained: Trained) -> str | None:
     if not trained.schema.no_purchase:
         return "has no no-purchase option"
-    return "was trained on purchases only" if trained.data.remembered.get("always_bought") else None
+    return "was trained on purchases only" if trained.data.facts.always_bought else None
 
 
 def _as_feature(trained: Trained, column: str | None) -> str | None:

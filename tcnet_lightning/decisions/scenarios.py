@@ -87,7 +87,7 @@ def whatif(
     changes = [Change.parse(text, remaining, only or own) for text in texts]
     if only and not any(edit.items == only for edit in changes):
         raise ChoiceError("`only` says which items a `change` of an item feature applies to, and there is none.")
-    market, scenario = Market.of(trained, table, money, history), Scenario(present.row, remove, changes)
+    market, scenario = Market.of(trained, table, money, history, present), Scenario(present.row, remove, changes)
 
     responses = list(_responses(market, scenario))
     draws = market.estimate(scenario.sales, passes=2, focus=scenario.touched(table))

@@ -126,7 +126,9 @@ def test_a_tables_own_opt_out_counts_once_under_its_id(train):
 
 def test_counts_weigh_their_situations_and_items_may_be_unlabelled():
     sales = pl.DataFrame({"week": [1, 1, 2, 2], "price": [1, 2, 1, 4], "sold": [60, 40, 8, 2]})
-    run = tc.fit(tc.LongTable(sales, situation="week", count="sold", item_features=["price"], split=[1, 0, 0]), "MNL")
+    run = tc.fit(
+        tc.LongTable(sales, situation="week", count="sold", item_features=["price"], split_fractions=[1, 0, 0]), "MNL"
+    )
     p = tc.predict(run, sales)["probability"]
     result = tc.whatif(run, sales, change="price+1", own="1", revenue="price")
     assert result["share_before"][0] == pytest.approx((100 * p[0] + 10 * p[2]) / 110)

@@ -7,7 +7,13 @@ from scipy.stats import norm
 
 import tcnet_lightning as tc
 
-COLUMNS = {"situation": "task", "item": "option", "chosen": "chosen", "customer": "person", "split": [1, 0, 0]}
+COLUMNS = {
+    "situation": "task",
+    "item": "option",
+    "chosen": "chosen",
+    "customer": "person",
+    "split_fractions": [1, 0, 0],
+}
 FEATURES = ["price", "time", "brand"]
 
 
@@ -70,11 +76,10 @@ def test_slopes_by_item_get_a_row_each():
 
 def test_the_figure_offsets_the_feature_in_any_model(net):
     frame = tc.simulate_hotels(200, seed=3).with_columns(open=1)
-    value = tc.wtp(net, frame, "distance", "price", only="H01")["wtp"][0]
-    alone, offset = (
-        tc.whatif(net, frame, change=["distance+0.2", f"price{change:+f}"], only="H01")["change"][0]
-        for change in (0, 0.2 * value)
-    )
+    hotels = frame["hotel"].unique().sort()[::6].to_list()
+    value = tc.wtp(net, frame, "distance", "price", only=hotels)["wtp"][0]
+    results = (tc.whatif(net, frame, change=["distance+0.3", f"price{by:+f}"], only=hotels) for by in (0, 0.3 * value))
+    alone, offset = (result.filter(pl.col("hotel").is_in(hotels))["change"].sum() for result in results)
     assert abs(offset) < 0.2 * abs(alone)
 
 
@@ -112,7 +117,7 @@ def test_bad_requests_are_refused(logit, settings, message):
 
 
 def test_swissmetros_value_of_time_agrees_with_a_bootstrap_over_people(real_data, capsys):
-    data = tc.Swissmetro(str(real_data), biogeme_example=True, split=[1, 0, 0])
+    data = tc.Swissmetro(str(real_data), biogeme_example=True, split_fractions=[1, 0, 0])
     value, low, high = tc.wtp(tc.fit(data, "MNL"), data.files()[0], "time", "cost").iloc[0][["wtp", "low", "high"]]
     assert "over 6,768 situations" in capsys.readouterr().out
     assert value == pytest.approx(-1.179, abs=5e-4)
