@@ -1,7 +1,7 @@
 """Models and data classes as plain values, `{"class_path": ..., "init_args": ...}`, and back."""
 
 import json
-from inspect import signature
+from inspect import Parameter, signature
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,11 @@ def class_name(cls: type) -> str:
 
 
 def describe_model(model: LightningModule) -> dict[str, Any]:
-    settings = {name: value for name, value in model.hparams.items() if not name.startswith("_")}  # LightningCLI's
+    """Lightning's `hparams` also hold what a subclass passed to its parent, and notes of LightningCLI."""
+    parameters = signature(type(model)).parameters
+    takes_any = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
+    names = [name for name in model.hparams if name in parameters or (takes_any and not name.startswith("_"))]
+    settings = {name: model.hparams[name] for name in names}
     return {"class_path": class_name(type(model)), "init_args": _plain(settings)}
 
 

@@ -64,9 +64,13 @@ def export(ckpt_path: ModelSource, output: str, taken: str | None = None, newcom
 
     layout = trained.layout
     inputs = onnx_graph.inputs_of(trained.schema, layout, (taken or "") if trained.model.task.stepwise else None)
-    model = copy.deepcopy(trained.model.net).cpu(), trained.model.task
-    with _quiet_exporter():
-        graph = onnx_graph.build_graph(onnx_graph.OneSituation(*model, inputs, newcomer)).SerializeToString()
+    module = onnx_graph.OneSituation(copy.deepcopy(trained.model.net).cpu(), trained.model.task, inputs, newcomer)
+    try:
+        with _quiet_exporter():
+            graph = onnx_graph.build_graph(module).SerializeToString()
+    except torch.onnx.OnnxExporterError as error:
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise ChoiceError(f"torch cannot export the net of {type(trained.model).__name__}: {reason}") from error
     _verify(graph, trained, inputs)
     with atomic(Path(output).expanduser()) as scratch:
         scratch.write_bytes(graph)

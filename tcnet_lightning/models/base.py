@@ -136,10 +136,6 @@ class ChoiceModel(LightningModule):
                 f"This {type(self).__name__} has not been trained in this process. Fit it first, or load a checkpoint."
             )
 
-    @property
-    def head(self) -> ChoiceTask:
-        return self.task
-
     # Building.
 
     def attach(self, schema: Schema, architecture: dict[str, Any] | None = None) -> None:

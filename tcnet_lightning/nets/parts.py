@@ -64,7 +64,7 @@ class SoftClip(nn.Module):
 
     def forward(self, numbers: Tensor) -> Tensor:
         scaled = numbers / (self.unit * self.reach)
-        return scaled.clamp(-1, 1) * self.reach + scaled.abs().clamp(min=1).log().copysign(scaled) * self.growth
+        return scaled.clamp(-1, 1) * self.reach + scaled.abs().clamp(min=1).log() * scaled.sign() * self.growth
 
 
 class Rows(ItemRows):
@@ -85,7 +85,7 @@ class Rows(ItemRows):
 
     def through(self, function: Callable[[Tensor], Tensor], batch: Batch) -> Tensor:
         """A function of each row alone, [B, L, outputs]. It runs once for each id or each set, where those repeat."""
-        if self.ids and self.only_ids and self.catalogue < batch.item.numel():
+        if self.ids and self.only_ids and not torch.compiler.is_exporting() and self.catalogue < batch.item.numel():
             return F.embedding(batch.item, function(self.ids(torch.arange(self.catalogue, device=batch.item.device))))
         if batch.duplicates:
             return function(self(batch.select(batch.duplicates.first))).index_select(0, batch.duplicates.unique_index)

@@ -58,9 +58,10 @@ def test_the_next_item():
 
 
 def test_availability_an_opt_out_row_and_a_formula(tcnet):
-    frame = FRAME.with_columns(open=((pl.col("cost") < 8) | (pl.col("chosen") == 1)).cast(int))
+    walk = pl.col("mode") == "walk"
+    frame = FRAME.with_columns(open=((pl.col("cost") < 8) | (pl.col("chosen") == 1) | walk).cast(int))
     settings = {"available": "open", "no_purchase_item": "walk", "derive": {"wealth": "LN(income)"}}
-    config = write_config(frame, **settings, customer_features=["wealth"])
+    config = write_config(frame.filter(walk.any().over("trip")), **settings, customer_features=["wealth"])
     tcnet("fit", "--config", config, "--model", "MNL", "--run_dir", "run")
     assert "wealth = LN(income)" in tcnet("export", "--ckpt_path", "run", "--output", "model.onnx").err
     new = frame.filter(pl.col("trip") < 15).with_columns(wealth=pl.col("income").log())

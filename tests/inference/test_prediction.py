@@ -8,7 +8,10 @@ import pytest
 import tcnet_lightning as tc
 from tests.tables import TRIP_COLUMNS, trips, write_config
 
-FRAME = trips(80).with_columns(open=((pl.col("cost") < 8) | (pl.col("chosen") == 1)).cast(int))
+FRAME = trips(120).with_columns(open=((pl.col("cost") < 8) | (pl.col("chosen") == 1)).cast(int))
+FRAME = FRAME.filter((pl.col("mode") == "walk").any().over("trip")).with_columns(
+    trip=pl.col("trip").rank("dense").cast(int), open=pl.col("open") | (pl.col("mode") == "walk").cast(int)
+)
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +49,10 @@ def test_a_result_lines_up_with_a_shuffled_pandas_frame(models, name):
 
 
 def test_an_opt_out_row_is_answered_in_place_and_counted_once(models):
-    found = tc.predict(models["own row"], FRAME)
-    assert found.filter(mode="walk")["trip"].sort().to_list() == list(range(1, 81))
-    assert found[: len(FRAME)]["trip", "mode"].equals(FRAME["trip", "mode"])
+    frame = FRAME.filter((pl.col("mode") != "walk") | (pl.col("trip") > 3))
+    found = tc.predict(models["own row"], frame)
+    assert found[: len(frame)]["trip", "mode"].equals(frame["trip", "mode"])
+    assert found[len(frame) :]["trip", "mode"].rows() == [(1, "walk"), (2, "walk"), (3, "walk")]
     np.testing.assert_allclose(found.group_by("trip").agg(pl.sum("probability"))["probability"], 1, atol=1e-6)
 
 
