@@ -1,47 +1,60 @@
-"""The Transformer Choice Net."""
+"""The default Transformer Choice Net: its settings, its recipe and the stages of its fit."""
 
 import math
+from dataclasses import replace
 from statistics import median
 from typing import Any, Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from tcnet_lightning.core import console
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.schema import Schema
+from tcnet_lightning.data_modules.base import ChoiceData
+from tcnet_lightning.data_modules.storage.store import Store
+from tcnet_lightning.history.estimation import fit_population
+from tcnet_lightning.history.personal_logit import PersonalLogit
+from tcnet_lightning.history.summaries import summarise
 from tcnet_lightning.logit import solve
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.mnl import solver_inputs
 from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.nets.inputs.rows import ONE_HOT_LEVELS
-from tcnet_lightning.nets.tcnet.ensemble import TCEnsemble
-from tcnet_lightning.nets.tcnet.paper import prefers_bfloat16
+from tcnet_lightning.nets.tcnet.ensemble import Architecture, TCEnsemble
+from tcnet_lightning.optim import laplace
 from tcnet_lightning.optim.blending import blend
 from tcnet_lightning.optim.boosting import boost
-from tcnet_lightning.optim.muon import Muon
 from tcnet_lightning.tasks.base import ChoiceTask
 from tcnet_lightning.tasks.stop import StopBaskets, default_samples
 
-COMPUTE_BUDGET = 9_000_000  # training rows × members × epochs, about a minute on two cores
-MAX_MEMBERS = 4
-SAMPLE_ROWS = 200_000  # the trees and the blend see about so many rows at most
-SAMPLE_CELLS = 200_000_000  # and fewer where rows are wide
+LARGE_SET = 256  # with larger sets, attention is linear
+SAMPLE_ROWS = 200_000  # the trees, the blend and the intervals see about this many rows at most
+SAMPLE_CELLS = 100_000_000  # and fewer where rows are wide
 
 
 class TCNet(ChoiceModel):
-    """The Transformer Choice Net (Wang, Li and Talluri, 2023).
+    """The Transformer Choice Net (Wang, Li and Talluri, 2023), blended with a logit and with boosted trees.
+
+    An item's probability never moves against the direction of one of its features, such as its price.
 
     Args:
-        hidden_dim: The width of every layer.
+        hidden_dim: The width of the Transformer layer.
         num_heads: Attention heads. They must divide the width.
-        dropout: The share of each sublayer's outputs dropped in training. Features drop out too.
+        dropout: The share of the embedding that is dropped in training. Whole features drop out too.
         item_ids: Whether the item's id is an input. By default it is, unless a large catalogue has features.
-        candidate_flag: Tell the assortment encoder which items are still candidates.
+        candidate_flag: Tell the encoder which items are still candidates.
         head: For `multi`: `threshold` judges each item alone, and `stop` picks items in turn until it picks stop.
         samples: For the stop head: the baskets drawn for each situation, to estimate its items' probabilities.
             By default 64 to 256, by the size of the sets.
-        members: The size of the ensemble. By default it is larger on small tables.
+        members: How many nets to train and average. By default one.
+        logit: Whether a logit is part of the blend, for `single` and `sequential`.
+        trees: Whether boosted trees are part of the blend, for `single`.
+        ramps: Whether numbers without a direction get piecewise-linear encodings.
     """
+
+    net: TCEnsemble
 
     def __init__(
         self,
@@ -53,82 +66,118 @@ class TCNet(ChoiceModel):
         head: Literal["threshold", "stop"] = "threshold",
         samples: int | None = None,
         members: int | None = None,
+        logit: bool = True,
+        trees: bool = True,
+        ramps: bool = True,
     ) -> None:
         super().__init__()
-        self.hidden_dim, self.num_heads, self.dropout = hidden_dim, num_heads, dropout
-        self.item_ids, self.candidate_flag = item_ids, candidate_flag
-        self.stop, self.samples = head == "stop", samples
-        self.members = members
+        self.item_ids, self.samples, self.with_trees = item_ids, samples, trees
+        self.shape = Architecture(
+            hidden_dim=hidden_dim,
+            num_heads=num_heads,
+            dropout=dropout,
+            candidate_flag=candidate_flag,
+            stop=head == "stop",
+            members=1 if members is None else members,
+            ramps=ramps,
+            logit=logit,
+        )
 
     def resolve(self, schema: Schema) -> dict[str, Any]:
+        if schema.monotone_conflicts:
+            raise ChoiceError("\n".join(schema.monotone_conflicts))
         return {
             "item_ids": _ids_help(schema) if self.item_ids is None else self.item_ids,
-            "members": self._members(schema),
+            "linear_attention": schema.largest_set > LARGE_SET,
             "samples": default_samples(schema) if self.samples is None else self.samples,
         }
 
     def build(self, schema: Schema) -> nn.Module:
-        shape = schema, self.hidden_dim, self.num_heads, self.dropout
-        resolved = self.architecture
-        return TCEnsemble(*shape, resolved["item_ids"], self.candidate_flag, self.stop, resolved["members"])
-
-    def _members(self, schema: Schema) -> int:
-        return (
-            _between(1, COMPUTE_BUDGET // (25 * _rows(schema)), MAX_MEMBERS) if self.members is None else self.members
-        )
+        resolved = {name: self.architecture[name] for name in ("item_ids", "linear_attention")}
+        personal = PersonalLogit(schema, resolved["item_ids"]) if schema.panel else None
+        return TCEnsemble(schema, replace(self.shape, **resolved), personal)
 
     def build_task(self, schema: Schema) -> ChoiceTask:
-        return StopBaskets(schema, self.architecture["samples"]) if self.stop else super().build_task(schema)
+        return StopBaskets(schema, self.architecture["samples"]) if self.shape.stop else super().build_task(schema)
 
     def default_recipe(self, schema: Schema) -> Recipe:
         situations = max(schema.situations, 1)
-        batch_size = max(_between(32, situations // 8, 128), min(2 ** int(math.log2(situations) - 6), 1024))
+        batch_size = _between(32, situations // 16, 256 if situations < 65_536 else 512)
         steps = math.ceil(situations / batch_size)
-        # Where each epoch hides another item of a basket, epochs differ more, and it takes more of them to see it all.
-        redrawn = self.stop or schema.task == "sequential"
-        return Recipe(
-            batch_size=batch_size,
-            max_epochs=_between(
-                10, COMPUTE_BUDGET * (3 if redrawn else 1) // (_rows(schema) * self._members(schema)), 60
-            ),
-            learning_rate=8e-3 if redrawn else 4e-3,
-            weight_decay=0.05 if redrawn else min(50 / steps, 1.0),  # which takes five epochs or more to forget a step
-            patience=_between(6, 150 // steps, 12),
-            averaging=4 if redrawn else 1.5,
-        )
+        if self.task.stepwise:  # each epoch hides another item of a basket, so it takes more of them to see it all
+            epochs = _between(3, 1500 // steps, 40)
+            return Recipe(batch_size, epochs, learning_rate=0.015, weight_decay=0.05, patience=8, averaging=epochs / 10)
+        if self.task.whole_basket:
+            epochs = _between(3, 600 // steps, 30)
+        else:
+            epochs = _between(2, round(math.sqrt(900 / steps)), 8)
+        decay = min(10 / steps, 0.5)
+        return Recipe(batch_size, epochs, learning_rate=0.015, weight_decay=decay, patience=4, averaging=epochs / 6)
 
-    def default_precision(self, device: str) -> str:
-        fast = device == "cpu" and prefers_bfloat16(self.hidden_dim, self.schema.largest_set)
-        return "bf16-mixed" if fast else "32-true"
+    def rate_factor(self, epoch: int) -> float:
+        """The rate falls linearly over the recipe's epochs, and stays at its last value if the Trainer runs more."""
+        return super().rate_factor(epoch) * max(self.recipe.max_epochs - epoch, 1) / self.recipe.max_epochs
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        if not isinstance(self.net, TCEnsemble):
-            return super().configure_optimizers()
-        matrices = set(self.net.matrices())
-        trained = [each for each in self.parameters() if each.requires_grad]
-        groups = ([each for each in trained if (each in matrices) == wanted] for wanted in (True, False))
-        return Muon(next(groups), next(groups), self.recipe.learning_rate, self.recipe.weight_decay)
+        decayed, others = [], []
+        for name, parameter in self.net.named_parameters():
+            if parameter.requires_grad:
+                (decayed if name.endswith("weight") and ".head." not in name else others).append(parameter)
+        groups = [{"params": decayed, "weight_decay": self.recipe.weight_decay}, {"params": others, "weight_decay": 0}]
+        fused = not self.trainer.gradient_clip_val
+        return torch.optim.AdamW(groups, self.recipe.learning_rate, betas=(0.9, 0.99), fused=fused)
 
-    def before_training(self, data: Any) -> None:
-        if isinstance(self.net, TCEnsemble) and self.net.logit:
-            solve(self.net.logit, **solver_inputs(data, self.sum_over_ranks))
+    def before_training(self, data: ChoiceData) -> None:
+        """Solve the logit. Terms whose slope goes against their direction are dropped, and it is solved again."""
+        if self.trainer.is_global_zero and data.summary.get("directions"):
+            console.note(data.summary["directions"])
+        if isinstance(self.net.personal, PersonalLogit):
+            fit_population(self.net.personal, data.store, self.seed)
+        while logit := self.net.logit:
+            solve(logit, **solver_inputs(data, self.sum_over_ranks))
+            wrong = self.sum_over_ranks(logit.wrong_signs().float()) > 0
+            if not wrong.any():
+                break
+            logit.active[wrong] = 0
 
-    def after_training(self, data: Any) -> None:
-        if not (isinstance(self.net, TCEnsemble) and self.net.logit):
+    def after_training(self, data: ChoiceData) -> None:
+        """Fit the trees and the blend, and draw the last layer. The first rank does it for all."""
+        if self.task.sampled:
             return
-        rows = min(SAMPLE_ROWS, SAMPLE_CELLS // (self.net.encodings.item_width + self.net.encodings.customer_width))
-        if self.trainer.is_global_zero and (validation := data.sample("val", rows)):
+        if self.trainer.is_global_zero:
             with console.progress() as bar:
                 bar.add_task("Blending the model's parts", total=None)
-                if self.schema.task == "single" and _rows(self.schema) <= 10 * SAMPLE_ROWS:
-                    boost(self.net, data.sample("train", rows), validation, data.seed)
-                blend(self.net, validation)
+                self._finish_on_sample(data)
         weights = {name: value.cpu() for name, value in self.net.state_dict().items()}
         self.net.load_state_dict(self.trainer.strategy.broadcast(weights))
 
+    def with_history(self, store: Store) -> Store:
+        return summarise(self.net.personal, store) if isinstance(self.net.personal, PersonalLogit) else store
 
-def _rows(schema: Schema) -> int:
-    return max(sum(schema.items.counts), 1)
+    def why_no_intervals(self) -> str | None:
+        if self.task.sampled:
+            return "The stop head's probabilities come from sampled baskets, for which there are no intervals."
+        if not self.net.last_layer.draws.any():
+            return "This checkpoint is from before the end of training. The run's best checkpoint has intervals."
+        return None
+
+    @torch.no_grad()
+    def replicates(self, batch: Batch) -> Tensor:
+        if reason := self.why_no_intervals():
+            raise ChoiceError(reason)
+        return laplace.replicates(self.net, self.task, batch)
+
+    def _finish_on_sample(self, data: ChoiceData) -> None:
+        net = self.net
+        rows = min(SAMPLE_ROWS, SAMPLE_CELLS // len(net.trees.low))
+        train = data.sample("train", rows)
+        # One mistyped price, far beyond the training range, must not decide the number of trees or the blend.
+        validation = [net.encodings.monotone.within_range(batch) for batch in data.sample("val", rows)]
+        if validation and self.with_trees and self.task.single_choice:
+            boost(net, train, validation, self.seed)
+        if validation and not self.task.whole_basket:
+            blend(net, validation)
+        laplace.draw_last_layer(net, self.task, train, data.clusters(), self.seed)
 
 
 def _ids_help(schema: Schema) -> bool:

@@ -1,106 +1,144 @@
-"""Grows the default TCNet's trees by gradient boosting, with a softmax over each situation as the loss."""
+"""Fits the default TCNet's trees by gradient boosting, with a softmax over each situation as the loss."""
 
 import math
-from collections.abc import Sequence
-from functools import reduce
+from collections.abc import Callable, Sequence
+from itertools import cycle, pairwise
 
 import torch
 from torch import Tensor
 
 from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.nets.inputs.encodings import Encodings
 from tcnet_lightning.nets.tcnet.ensemble import TCEnsemble
-from tcnet_lightning.nets.tcnet.trees import DEPTH, column_chances, columns
+from tcnet_lightning.nets.tcnet.trees import DEPTH, Trees, bilinear_weights, leaf_values, monotone_leaves
+from tcnet_lightning.tasks.base import log_softmax
 
-MAX_TREES = 500
-PATIENCE = 50
-RATE = 0.1
-RIDGE = 3.0  # on each leaf's value, in units of the loss's curvature
-TRIED_COLUMNS = 64
-SITUATION_SHARE = 0.7  # that each tree sees
+MAX_TREES = 300
+PATIENCE = 30
+RATE = 0.15
+RIDGE = 1.5  # on each leaf's value, in units of the loss's curvature
+MAX_TRIED_COLUMNS = 48
+BLOCK_ROWS = 16_000  # a tree chooses its splits on at most so many rows, and fits its leaves on all
+TAIL_ROWS = 1000
 
 
-class Candidates:
-    """The R candidates of N situations, flat, with the utilities that the trees so far give them."""
+class Rows:
+    """The R candidates of N situations, flat and in a random order of situations, with their utilities so far."""
 
     def __init__(self, net: TCEnsemble, batches: Sequence[Batch]) -> None:
-        sizes = torch.cat([batch.candidates.sum(1) for batch in batches])
-        self.owner = torch.repeat_interleave(sizes)  # [R]
-        self.chosen = torch.cat([batch.chosen[batch.candidates] for batch in batches])  # [R]
-        self.logit = torch.cat([net.logit_utilities(batch)[batch.candidates] for batch in batches])  # [R]
-        self.utilities = torch.zeros_like(self.logit)
-        self.weight = torch.cat([batch.weight for batch in batches])  # [N]
-        self.weight /= self.weight[self.weight > 0].mean()
-        rows = [columns(net.encodings, batch)[batch.candidates].half().T for batch in batches]
-        self.columns = torch.cat(rows, 1)  # [C, R]
+        def start(batch: Batch) -> Tensor:
+            return log_softmax(net.blend_weights[1] * net.logit_utilities(batch), batch.candidates)
 
-    def add(self, column: Tensor, leaves: Tensor) -> None:
-        self.utilities += leaves @ reduce(branch, self.columns[column].float(), torch.ones_like(self.logit[None]))
+        def flat(values: Callable[[Batch], Tensor]) -> Tensor:
+            return torch.cat([values(batch)[batch.candidates] for batch in batches])
 
-    def log_probabilities(self) -> Tensor:
-        most = torch.zeros_like(self.weight).scatter_reduce_(0, self.owner, self.utilities, "amax", include_self=False)
-        shifted = self.utilities - most[self.owner]
-        return shifted - torch.zeros_like(most).index_add_(0, self.owner, shifted.exp()).log()[self.owner]
+        def columns(batch: Batch) -> Tensor:
+            situation, slot = batch.candidates.nonzero(as_tuple=True)
+            return net.trees.columns(net.encodings(batch)).flatten(1).index_select(1, slot * len(batch) + situation)
+
+        owner = torch.repeat_interleave(torch.cat([batch.candidates.sum(1) for batch in batches]))
+        weight = torch.cat([batch.weight for batch in batches])
+        frequency = torch.cat([batch.frequency for batch in batches])
+        order = torch.randperm(len(weight), generator=torch.Generator().manual_seed(0)).to(owner.device)[owner]
+        self.owner, order = order.sort(stable=True)  # [R]
+        self.weight = (weight * frequency.sum() / weight.sum())[owner][order]  # [R]
+        self.chosen = flat(lambda batch: batch.chosen)[order].float()  # [R]
+        self.utilities = flat(start)[order]  # [R]
+        self.sides = torch.cat([columns(batch) for batch in batches], 1).index_select(1, order)  # [C, R]
+
+    def probabilities(self) -> Tensor:
+        odds = self.utilities.clamp(-60, 60).exp_()
+        return odds / torch.zeros_like(odds).scatter_add_(0, self.owner, odds).index_select(0, self.owner)
+
+    def derivatives(self) -> Tensor:
+        """[2, R] the log-likelihood's gradient and curvature in each utility."""
+        p = self.probabilities()
+        return torch.stack([self.chosen - p, p * (1 - p)]).mul_(self.weight)
 
     def loss(self) -> float:
-        return -float(self.log_probabilities()[self.chosen] @ self.weight)
+        return -float(self.probabilities().clamp_(min=1e-30).log_() @ (self.chosen * self.weight))
 
 
-def branch(shares: Tensor, answers: Tensor) -> Tensor:
-    """Rows' shares [2n, R] of the next level's nodes, from their shares [n, R] of this one's."""
-    right = shares * answers
-    return torch.cat([shares - right, right])
+def choose_splits(sides: Tensor, rising: Tensor, derivatives: Tensor) -> Tensor:
+    """The best `DEPTH` of the columns [K, R], level by level. A `rising` [K] one gains nothing where it would fall."""
+    nodes, picks = derivatives, []  # [2 × nodes, R], gradients and curvatures in turn
+    while True:
+        right = (nodes @ sides.T).view(-1, 2, len(sides))
+        whole = nodes.sum(1).view(-1, 2, 1)
+        gradient, curvature = torch.stack([whole - right, right, whole.expand_as(right)]).unbind(2)
+        values = gradient / (curvature + RIDGE)
+        left, right, whole = values * gradient
+        picks.append(torch.where(rising & (values[1] < values[0]), whole, left + right).sum(0).argmax())
+        if len(picks) == DEPTH:
+            return torch.stack(picks)
+        right = nodes * sides[picks[-1]]
+        nodes = torch.cat([nodes - right, right])
 
 
-def grow(answers: Tensor, slopes: Tensor) -> tuple[Tensor, Tensor]:
-    """The best `DEPTH` of the questions [K, R], and their tree's leaves, from the loss's two derivatives [2, R]."""
-    shares, picks = torch.ones_like(slopes[:1]), []
-    for _ in range(DEPTH):
-        in_nodes = slopes[:, None] * shares
-        right = in_nodes @ answers.T
-        pull, curvature = torch.cat([in_nodes.sum(2, keepdim=True) - right, right], 1)
-        picks.append((pull**2 / (curvature + RIDGE)).sum(0).argmax())
-        shares = branch(shares, answers[picks[-1]])
-    pull, curvature = slopes @ shares.T
-    return torch.stack(picks), RATE * pull / (curvature + RIDGE)
+def fit_leaves(sides: Tensor, rising: Tensor, derivatives: Tensor) -> Tensor:
+    """[1, 16] Newton's step for each leaf of the splits [DEPTH, R]. Pairs that would fall where `rising` are pooled."""
+    inner, outer = bilinear_weights(sides.view(2, 2, -1))
+    gradient, curvature = ((derivatives[:, None] * outer) @ inner.T).flatten(1)
+    curvature = curvature + RIDGE
+    leaves = gradient / curvature
+    levels = rising.nonzero()[:, 0].tolist()
+    for level in levels * min(len(levels), 2):
+        pairs, weights = leaves.view(-1, 2, 2**level), curvature.view(-1, 2, 2**level)
+        pooled = (pairs * weights).sum(1, keepdim=True) / weights.sum(1, keepdim=True)
+        leaves = torch.where(pairs[:, 1:] < pairs[:, :1], pooled, pairs).flatten()
+    leaves = RATE * leaves[None]
+    return monotone_leaves(leaves, rising[None]) if len(levels) > 1 else leaves
 
 
-def grow_trees(rows: Candidates, held_out: Candidates, chances: Tensor, seed: int) -> tuple[float, Tensor, Tensor]:
-    """The lowest loss of the held-out rows, and the columns and leaves of the trees up to there."""
-    random = torch.Generator().manual_seed(seed)
-    tried = min(TRIED_COLUMNS, math.ceil(7 * int(chances.count_nonzero()) / 10))  # a part, so that trees differ
-    trees: list[tuple[Tensor, Tensor]] = []
-    losses, best, device = [held_out.loss()], 0, rows.weight.device
-    while len(trees) < min(best + PATIENCE, MAX_TREES):
-        questions = chances.multinomial(tried, generator=random).to(device)
-        seen = (torch.rand(len(rows.weight), generator=random) < SITUATION_SHARE).to(device)
-        p = rows.log_probabilities().exp()
-        slopes = torch.stack([rows.chosen.float() - p, p * (1 - p)]) * (rows.weight * seen)[rows.owner]
-        picks, leaves = grow(rows.columns.index_select(0, questions).float(), slopes)
-        trees.append((questions[picks], leaves))
-        for each in (rows, held_out):
-            each.add(*trees[-1])
-        losses.append(held_out.loss())
-        best = len(trees) if losses[-1] < losses[best] else best
-    column, leaves = (torch.stack(parts)[:best] for parts in zip(*trees, strict=True))
-    return losses[best], column, leaves
+def column_weights(trees: Trees, encodings: Encodings) -> Tensor:
+    """[C] how often each column is tried. A feature with many columns must not crowd out one with few."""
+    owner = encodings.items.owner
+    ids, history = owner.new_zeros(encodings.id_width), [torch.arange(k).to(owner) for k in encodings.history]
+    owners = ids, history[0], owner, history[1], encodings.customers.owner, ids[: trees.set_width]
+    return torch.cat([each.bincount()[each] for each in (*owners, encodings.monotone.owner)]).float().rsqrt()
+
+
+def tail_slopes(trees: Trees, encodings: Encodings, sides: Tensor) -> Tensor:
+    """[F] the most that any of the rows [C, R] gains from the worst to the best value of each directed feature."""
+    slopes = torch.zeros_like(trees.tails)
+    for feature in range(len(slopes)):
+        ramps = trees.free_width + (encodings.monotone.owner == feature).nonzero()[:, 0]
+        slopes[feature] = (
+            trees.total(sides.index_fill(0, ramps, 1)) - trees.total(sides.index_fill(0, ramps, 0))
+        ).max()
+    return slopes.clamp(min=0)
 
 
 @torch.no_grad()
 def boost(net: TCEnsemble, train: Sequence[Batch], validation: Sequence[Batch], seed: int = 0) -> None:
-    """Give the net its trees, grown from nothing or from the logit as validates better, and half of the say."""
-    both = rows, held_out = Candidates(net, train), Candidates(net, validation)
-    low, high = (bound.float() for bound in rows.columns.aminmax(dim=1))
-    chances = (column_chances(net.encodings) * (high - low > 1e-2)).cpu()
-    if not chances.any():
+    """Fit as many trees as give the lowest validation loss, and move half of the nets' blend weight to them."""
+    trees, encodings = net.trees, net.encodings
+    rows, held_out = Rows(net, train), Rows(net, validation)
+    low, high = rows.sides.aminmax(dim=1)
+    trees.low, trees.span = low, (high - low).clamp(min=1e-2)
+    trees.sides(rows.sides), trees.sides(held_out.sides)
+    weights = (column_weights(trees, encodings) * (high - low > 1e-2)).cpu()
+    if not weights.any():
         return
-    for each in both:
-        each.columns.sub_(low[:, None]).div_((high - low)[:, None]).clamp_(0, 1)
-    grown = {}
-    for logit_share in (0.0, 1.0):
-        for each in both:
-            each.utilities = each.logit * logit_share
-        grown[logit_share] = grow_trees(rows, held_out, chances, seed)
-    logit_share, (_, column, leaves) = min(grown.items(), key=lambda pair: pair[1][0])
-    net.trees.load_state_dict({"column": column, "low": low[column], "high": high[column], "leaves": leaves})
-    if len(leaves) or logit_share:  # otherwise their half would go to a uniform guess
-        net.shares.lerp_(net.shares.new_tensor([0, logit_share, 1]), 0.5)
+    features = encodings.items.count + encodings.customers.count + encodings.monotone.count
+    tried = min(8 + 2 * features, MAX_TRIED_COLUMNS, math.ceil(0.7 * int(weights.count_nonzero())))
+    count = len(rows.owner)
+    bounds = torch.linspace(0, count, max(math.ceil(count / BLOCK_ROWS), 2) + 1).long().tolist()
+    random, blocks = torch.Generator().manual_seed(seed), cycle(slice(*pair) for pair in pairwise(bounds))
+    split_columns, leaves, losses, best = [], [], [held_out.loss()], 0
+    while len(leaves) < min(best + PATIENCE, MAX_TREES):
+        columns, block = weights.multinomial(tried, generator=random).to(low.device), next(blocks)
+        derivatives = rows.derivatives()
+        sides = rows.sides[:, block].index_select(0, columns)
+        columns = columns[choose_splits(sides, columns >= trees.free_width, derivatives[:, block].contiguous())]
+        split_columns.append(columns)
+        sides = rows.sides.index_select(0, columns)
+        leaves.append(fit_leaves(sides, columns >= trees.free_width, derivatives))
+        rows.utilities += leaf_values(leaves[-1], sides[None])[0]
+        held_out.utilities += leaf_values(leaves[-1], held_out.sides.index_select(0, columns)[None])[0]
+        losses.append(held_out.loss())
+        best = len(leaves) if losses[-1] < losses[best] else best
+    trees.split_columns, trees.leaves = torch.stack(split_columns)[:best], torch.cat(leaves)[:best]
+    if best:
+        trees.tails = tail_slopes(trees, encodings, rows.sides[:, :TAIL_ROWS].contiguous())
+        net.blend_weights[[0, 2]] = net.blend_weights[0] / 2

@@ -1,189 +1,151 @@
-"""The default TCNet: several members that share one Transformer, blended with a logit and with trees."""
+"""The default TCNet: Transformer nets, a logit and boosted trees, whose utilities are blended.
 
-import math
-from dataclasses import replace
+For a feature with a direction, every part's utility for an item never falls as that item's value improves, and never
+rises as another item's does. Non-negative blend weights keep that, and so does averaging the members' probabilities.
+"""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tcnet_lightning.core.batch import Batch, DuplicateGroups
+from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.schema import Schema
-from tcnet_lightning.nets.inputs.encodings import Encodings
-from tcnet_lightning.nets.mnl import Design, MNLNetwork
-from tcnet_lightning.nets.parts import SoftClip
-from tcnet_lightning.nets.tcnet import kernels
-from tcnet_lightning.nets.tcnet.layers import Linear
-from tcnet_lightning.nets.tcnet.paper import ChoiceTransformer
-from tcnet_lightning.nets.tcnet.trees import Trees, columns
+from tcnet_lightning.nets.inputs.encodings import Encoded, Encodings
+from tcnet_lightning.nets.tcnet.last_layer import LastLayer
+from tcnet_lightning.nets.tcnet.logit import MonotoneLogit
+from tcnet_lightning.nets.tcnet.member import Member, full_precision
+from tcnet_lightning.nets.tcnet.trees import Trees
 
-LOGIT_SHARE = 0.5
-BASKET_WIDTH = 256
+LOGIT_WEIGHT = 0.5  # the nets and the trees are fitted on top of this much of the plain logit
 
 
-class ClippedLogit(MNLNetwork):
-    """A logit whose utilities hardly grow with far outliers. It is solved, never trained."""
+@dataclass(frozen=True)
+class Architecture:
+    """The settings of `TCNet`, once those that follow from the data are resolved."""
 
-    def __init__(self, schema: Schema, item_constants: bool) -> None:
-        super().__init__(schema, item_constants)
-        self.clip_items, self.clip_customers = (
-            SoftClip(numbers, reach=4.0, growth=0.3) for numbers in (schema.item_numbers, schema.customer_numbers)
-        )
-        self.requires_grad_(False)
-
-    def design(self, batch: Batch) -> Design:
-        items, customers = self.clip_items(batch.item_numbers), self.clip_customers(batch.customer_numbers)
-        return super().design(replace(batch, item_numbers=items, customer_numbers=customers))
-
-
-class MemberLinear(nn.Module):
-    """A linear map for each member, from the same input: [B, L, inputs] to [M, B, L, outputs]."""
-
-    def __init__(self, members: int, inputs: int, outputs: int, std: float) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.randn(members, outputs, inputs) * std)
-
-    def forward(self, x: Tensor) -> Tensor:
-        return kernels.linear(x, self.weight.flatten(0, 1)).unflatten(-1, self.weight.shape[:2]).movedim(-2, 0)
+    hidden_dim: int = 32
+    num_heads: int = 4
+    dropout: float = 0.1
+    item_ids: bool = True
+    candidate_flag: bool = False
+    stop: bool = False
+    members: int = 1
+    linear_attention: bool = False
+    ramps: bool = True
+    logit: bool = True
 
 
-class BasketTastes(nn.Module):
-    """Items already taken shift the tastes for the others: a path from taken items straight to the utilities."""
+@dataclass(frozen=True)
+class Parts:
+    """The unblended utilities of a batch. A part that the model lacks is 0."""
 
-    def __init__(self, width: int, dropout: float, stop: bool) -> None:
-        super().__init__()
-        self.dropout = min(5 * dropout, 0.5)
-        self.inner, self.output = Linear(width + 1, BASKET_WIDTH), Linear(BASKET_WIDTH, width + stop)
-        nn.init.normal_(self.inner.weight, std=0.03)
-        nn.init.zeros_(self.output.weight)
+    nets: Tensor  # [M, B, L], or [M, B, L + 1] with stop
+    logit: Tensor  # [B, L]
+    trees: Tensor  # [B, L]
 
-    def forward(self, rows: Tensor, taken: Tensor) -> Tensor:
-        """[B, L], or [B, L + 1] with stop, from rows [B, L, width], or [1, L, width] where all have the same."""
-        taken, rows = taken.to(rows.dtype)[:, None], rows[0] if len(rows) == 1 else rows
-        hidden = F.gelu(self.inner(torch.cat([taken @ rows, taken.sum(2, keepdim=True).log1p()], -1)))
-        tastes = self.output(F.dropout(hidden, self.dropout, self.training))
-        tastes, stop = tastes.tensor_split([rows.shape[-1]], -1)
-        return torch.cat([tastes @ rows.mT, stop], -1)[:, 0]
+    def blended(self, weights: Tensor) -> Tensor:
+        others = weights[1] * self.logit + weights[2] * self.trees
+        return weights[0] * self.nets + others
 
 
 class TCEnsemble(nn.Module):
-    """Utilities [M, B, L]. Each member has its own embedding and its own utility, and all share the layers between.
+    """Maps a batch to utilities [M, B, L], with one more slot for the stop head.
 
-    The other arguments, and the methods, are those of `TCNetwork`.
+    Args:
+        personal: For a panel: a logit that knows each customer's history, in place of the plain one. Its `item_width`
+            and `customer_width` say how many columns of history the nets and the trees get.
     """
 
-    shares: Tensor  # [3] how much each of the `parts` counts
+    blend_weights: Tensor  # [3] of the nets, the logit and the trees
 
-    def __init__(
-        self,
-        schema: Schema,
-        hidden_dim: int,
-        num_heads: int,
-        dropout: float = 0.1,
-        item_ids: bool = True,
-        candidate_flag: bool = False,
-        stop: bool = False,
-        members: int = 1,
-    ) -> None:
+    def __init__(self, schema: Schema, shape: Architecture, personal: nn.Module | None = None) -> None:
         super().__init__()
-        if members < 1:
-            raise ChoiceError(f"`members` must be 1 or more, not {members}.")
-        self.candidate_flag = candidate_flag
-        self.members, self.dropout, width = members, dropout, 2 * hidden_dim
-        self.encodings = inputs = Encodings(schema, item_ids, dropout)
-        if not inputs.item_width:
+        if shape.members < 1:
+            raise ChoiceError(f"`members` must be 1 or more, not {shape.members}.")
+        self.candidate_flag, self.stop = shape.candidate_flag, shape.stop
+        self.baskets = shape.stop or schema.task == "sequential"
+        history = (personal.item_width, personal.customer_width) if personal else (0, 0)
+        self.encodings = inputs = Encodings(schema, shape.item_ids, shape.dropout, shape.ramps, history)
+        if not inputs.item_width + inputs.monotone.width:
             raise ChoiceError("All items look alike to TCNet. Give it item_features, or set item_ids to true.")
-        self.body = ChoiceTransformer(width, hidden_dim, num_heads, dropout, candidate_flag, stop)
-        self.body.head = Linear(hidden_dim, members)
-        nn.init.zeros_(self.body.head.weight)
-
-        std = 0.15 / math.sqrt(inputs.items.count + inputs.customers.count + 1)
-        self.items = MemberLinear(members, inputs.item_width, width, std)
-        nn.init.normal_(self.items.weight.data[..., : inputs.id_width], std=0.5)
-        self.customers = MemberLinear(members, inputs.customer_width, width, std) if inputs.customer_width else None
-        self.bias = nn.Parameter(torch.randn(members, width) * 0.1)
-        self.basket = BasketTastes(inputs.plain, dropout, stop) if stop or schema.task == "sequential" else None
-        self.logit = ClippedLogit(schema, item_ids) if schema.task != "multi" else None
-        self.trees = Trees()
-        self.register_buffer("shares", torch.tensor([1.0, LOGIT_SHARE, 0.0]))
+        sizes = shape.hidden_dim, shape.num_heads, shape.dropout
+        options = shape.candidate_flag, shape.linear_attention, self.baskets, shape.stop
+        self.members = nn.ModuleList(Member(inputs, *sizes, *options) for _ in range(shape.members))
+        self.has_logit, self.personal = shape.logit and schema.task != "multi", personal
+        self.logit = MonotoneLogit(schema, shape.item_ids) if self.has_logit and not personal else None
+        self.trees = Trees(inputs)
+        self.values_per_item = max(len(self.trees.low), shape.members * 3 * shape.hidden_dim)
+        self.last_layer = LastLayer(schema, inputs, shape.hidden_dim)
+        self.register_buffer("blend_weights", torch.tensor([1.0, 1.0 if personal else LOGIT_WEIGHT, 0.0]))
 
     def forward(self, batch: Batch) -> Tensor:
-        return self.decode(batch)
+        return self.blended(self.parts(batch))
 
-    def decode(self, batch: Batch, encoded: Tensor | None = None) -> Tensor:
-        return weighted_sum(self.shares, self.parts(batch, encoded))
+    def blended(self, parts: Parts) -> Tensor:
+        return parts.nets if self.stop else parts.blended(self.blend_weights.clamp(min=0))
 
-    def parts(self, batch: Batch, encoded: Tensor | None = None) -> list[Tensor]:
-        """The members' own utilities [M, B, L], then those [B, L] of the logit and of the trees, where it has them."""
-        parts = [self.own_utilities(batch, encoded)]
-        if self.logit:
-            parts.append(self.logit_utilities(batch))
-        if len(self.trees):
-            parts.append(self.trees(columns(self.encodings, batch)))
-        return parts
+    def parts(self, batch: Batch, encoded: Tensor | None = None) -> Parts:
+        """Situations with the same assortment and customer are encoded once."""
+        duplicates = None if self.candidate_flag else batch.duplicates
+        distinct = batch.select(duplicates.first) if duplicates else batch
+        inputs = self.encodings(distinct)
+        if encoded is None:
+            parts, latents = self.encoded_parts(inputs, distinct)
+        else:
+            encoded = encoded.index_select(1, duplicates.first) if duplicates else encoded
+            parts, latents = Parts(encoded[..., 0], encoded[0, ..., 1], encoded[0, ..., 2]), encoded[..., 3:]
+        items = inputs.items[: self.encodings.plain].permute(2, 1, 0)
+        if duplicates:
+            index = duplicates.unique_index
+            parts = Parts(parts.nets.index_select(1, index), parts.logit[index], parts.trees[index])
+            shared = 0 if len(distinct) == 1 else index
+            items, latents = items[shared], latents[:, shared]
+        return self.with_baskets(parts, items, latents, batch)
+
+    def encoded_parts(self, inputs: Encoded, batch: Batch) -> tuple[Parts, Tensor]:
+        """The parts before any basket, and the latents [M, B, L, hidden_dim]."""
+        nets, latents = (torch.stack(each) for each in zip(*(net(inputs, batch) for net in self.members), strict=True))
+        with full_precision(batch):
+            trees = self.trees(inputs) if len(self.trees) else torch.zeros_like(nets[0])
+            return Parts(nets, self.logit_utilities(batch), trees), latents
+
+    def with_baskets(self, parts: Parts, items: Tensor, latents: Tensor, batch: Batch) -> Parts:
+        if not self.baskets:
+            return parts
+        with full_precision(batch):
+            shifts = torch.stack([net.decoder(items, latents[k], batch) for k, net in enumerate(self.members)])
+        return Parts(F.pad(parts.nets, (0, int(self.stop))) + shifts, parts.logit, parts.trees)
 
     def logit_utilities(self, batch: Batch) -> Tensor:
-        assert self.logit
-        with _full_precision(batch):
-            return self.logit(batch)
-
-    def own_utilities(self, batch: Batch, encoded: Tensor | None = None) -> Tensor:
-        plain, latents = self._run(batch, encoded)
-        weight, bias = self.body.head.weight, self.body.head.bias
-        with _full_precision(batch):
-            utilities = (latents.to(weight.dtype).flatten(1, 2) @ weight[..., None]).view(latents.shape[:3])
-            utilities = utilities + bias[:, None, None]
-            return utilities + self.basket(plain, batch.offered & ~batch.candidates) if self.basket else utilities
-
-    def latents(self, batch: Batch) -> Tensor:
-        return self._run(batch)[1]
+        logit = self.personal or self.logit
+        return logit(batch) if logit and self.has_logit else batch.item_numbers.new_zeros(batch.item.shape)
 
     def encode(self, batch: Batch) -> Tensor:
-        rows = self._embed(batch)[1].flatten(0, 1)
-        return self.body.encode(rows, *self._masks(batch)).unflatten(0, (self.members, -1))
+        """[M, B, L, 3 + hidden_dim] all that does not depend on the basket: each part's utility, and the latents."""
+        parts, latents = self.encoded_parts(self.encodings(batch), batch)
+        return torch.cat([torch.stack(torch.broadcast_tensors(parts.nets, parts.logit, parts.trees), -1), latents], -1)
+
+    def decode(self, batch: Batch, encoded: Tensor) -> Tensor:
+        """The utilities, given the result of `encode` for each situation."""
+        return self.blended(self.parts(batch, encoded))
+
+    def latents(self, batch: Batch) -> Tensor:
+        """[M, B, L, hidden_dim] the encoder's outputs."""
+        inputs = self.encodings(batch)
+        return torch.stack([net(inputs, batch)[1] for net in self.members])
 
     def attention(self, batch: Batch) -> dict[str, Tensor]:
-        """Averaged over the members."""
-        layers = self.body.attention(self._embed(batch)[1].flatten(0, 1), *self._masks(batch))
-        return {name: weights.unflatten(0, (self.members, -1)).mean(0) for name, weights in layers.items()}
+        """The weights [B, heads, from L, to L] of the "assortment" layer, averaged over the members."""
+        inputs = self.encodings(batch)
+        return {"assortment": torch.stack([net.encoder.maps(inputs, batch) for net in self.members]).mean(0)}
 
-    def matrices(self) -> list[Tensor]:
-        """The weights that map vectors to vectors, as opposed to tables, gains, biases and the utilities' weights."""
-        layers = [each for each in self.modules() if isinstance(each, Linear | MemberLinear)]
-        return [layer.weight for layer in layers if layer is not self.body.head]
-
-    def _embed(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The items' plain columns [B, L, ·], and each member's rows [M, B, L, ·]."""
-        items, customers = self.encodings(batch)
-        shift = self.bias[:, None, None] + (self.customers(customers) if self.customers else 0)
-        embedded = self.items(items)
-        rows = F.gelu(embedded + shift.to(embedded.dtype))
-        return items[..., : self.encodings.plain], kernels.dropout(rows, self.dropout) if self.training else rows
-
-    def _masks(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        return batch.offered.repeat(self.members, 1), batch.candidates.repeat(self.members, 1)
-
-    def _run(self, batch: Batch, encoded: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The plain columns and the latents [M, B, L, hidden_dim]. To the body, members are so many more situations."""
-        duplicates = batch.duplicates
-        plain, rows = self._embed(batch.select(duplicates.first) if duplicates else batch)
-        if duplicates:
-            kinds, member = len(duplicates.first), torch.arange(self.members, device=rows.device)[:, None]
-            plain = plain if kinds == 1 else plain[duplicates.unique_index]
-            rows = rows.expand(-1, len(batch), -1, -1) if kinds == 1 else rows.index_select(1, duplicates.unique_index)
-            duplicates = DuplicateGroups(
-                (duplicates.first + member * len(batch)).flatten(), (duplicates.unique_index + member * kinds).flatten()
-            )
-        memory = None if encoded is None else encoded.flatten(0, 1)
-        latents = self.body.latents(rows.flatten(0, 1), *self._masks(batch), duplicates, memory)
-        return plain, latents.unflatten(0, (self.members, -1))
-
-
-def weighted_sum(shares: Tensor, parts: list[Tensor]) -> Tensor:
-    return sum((shares[k] * parts[k] for k in range(1, len(parts))), shares[0] * parts[0])
-
-
-def _full_precision(batch: Batch) -> torch.autocast:
-    """For utilities, which bfloat16 would round into ties."""
-    return torch.autocast("cuda" if batch.item.is_cuda else "cpu", enabled=False)
+    def linearised(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The utilities [M, B, L], and the features [P, L, B] of the `last_layer`, from one pass."""
+        inputs = self.encodings(batch)
+        parts, latents = self.encoded_parts(inputs, batch)
+        parts = self.with_baskets(parts, inputs.items[: self.encodings.plain].permute(2, 1, 0), latents, batch)
+        each = torch.stack([parts.nets.mean(0).T, parts.logit.T, parts.trees.T])
+        return self.blended(parts), self.last_layer.features(batch, inputs, latents[0].permute(2, 1, 0), each)

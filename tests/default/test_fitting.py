@@ -1,13 +1,10 @@
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-import torch
 
 import tcnet_lightning as tc
 from tcnet_lightning.nets.tcnet.paper import TCNetwork
-from tests.batches import make_schema
 from tests.tables import TRIP_COLUMNS, trips
 
 PAPER = Path(tc.__file__).parent / "configs/paper/tcnet.yaml"
@@ -29,26 +26,16 @@ def test_the_default_learns_a_threshold_and_a_context_effect_despite_outliers():
     roles = {name: name for name in ("situation", "item", "chosen")}
     data = tc.LongTable(frame, **roles, item_features=["price", "size"], split_column="split")
     truth = (np.log(np.exp(utility).sum(1)) - utility[chosen])[4::5].mean()
-    assert held_out_loss(data, tc.TCNet(members=1), trainer={"max_epochs": 25}) < truth + 0.1
+    assert held_out_loss(data, tc.TCNet()) < truth + 0.1
     assert held_out_loss(data, "MNL") > truth + 0.25
 
 
 def test_the_default_loses_little_where_a_logit_is_true():
     data = tc.LongTable(trips(1000), **TRIP_COLUMNS)
-    assert held_out_loss(data, tc.TCNet(members=2)) < held_out_loss(data, "MNL") + 0.015
+    assert held_out_loss(data, tc.TCNet()) < held_out_loss(data, "MNL") + 0.015
 
 
 def test_the_papers_config_gives_the_papers_net():
     run = tc.fit(tc.LongTable(trips(), **TRIP_COLUMNS), config=PAPER, trainer={"max_epochs": 1})
     model = tc.load(run).model
     assert type(model.net) is TCNetwork
-    assert type(model.configure_optimizers()) is torch.optim.AdamW
-
-
-def test_larger_tables_get_fewer_members_and_epochs():
-    def plan(situations):
-        schema, model = make_schema(situations=situations), tc.TCNet()
-        model.attach(replace(schema, items=replace(schema.items, counts=(0, *[situations] * 12))))
-        return model.net.members, model.recipe.max_epochs, model.recipe.batch_size
-
-    assert [plan(situations) for situations in (400, 16_000, 400_000)] == [(4, 60, 50), (1, 46, 128), (1, 10, 1024)]

@@ -1,0 +1,127 @@
+"""The default TCNet's Transformer encoder. Like its inputs, all its tensors are laid out [width, L, B]."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.nets.inputs.encodings import Encoded, Encodings
+from tcnet_lightning.nets.tcnet import kernels
+
+SMALL_SET = 16  # up to this many items, products along the situations are faster than the fused attention kernel
+
+
+class Linear(nn.Module):
+    """A linear layer on the first axis. Its weights start normal, by default with Xavier's standard deviation."""
+
+    def __init__(self, inputs: int, outputs: int, std: float | None = None) -> None:
+        super().__init__()
+        std = math.sqrt(2 / (inputs + outputs)) if std is None else std
+        self.weight = nn.Parameter(torch.randn(outputs, inputs) * std)
+        self.bias = nn.Parameter(torch.zeros(outputs, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.bias, self.weight, x.flatten(1)).unflatten(1, x.shape[1:])
+
+
+class Dropout(nn.Dropout):
+    def forward(self, x: Tensor) -> Tensor:
+        return kernels.dropout(x, self.p) if self.training else x
+
+
+class Attention(nn.Module):
+    """Multi-head softmax attention among the offered items."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        if min(width, heads) < 1 or width % heads:
+            raise ChoiceError(
+                f"hidden_dim is {width} and num_heads is {heads}, but the heads share the width equally.\n"
+                "Set hidden_dim to a positive multiple of num_heads."
+            )
+        self.shape = 3, heads, width // heads
+        self.project, self.output = Linear(width, 3 * width), Linear(width, width)
+
+    def forward(self, x: Tensor, offered: Tensor) -> Tensor:
+        return self.output(self.attend(*self.project(x).unflatten(0, self.shape), offered).flatten(0, 1))
+
+    def maps(self, x: Tensor, offered: Tensor) -> Tensor:
+        """[B, heads, from L, to L]."""
+        query, key, _ = self.project(x).unflatten(0, self.shape)
+        return self.weights(query, key, offered).movedim(-1, 0)
+
+    def weights(self, query: Tensor, key: Tensor, offered: Tensor) -> Tensor:
+        """[heads, from L, to L, B], from queries and keys [heads, d, L, B] and the mask [L, B]."""
+        scores = (query[:, :, :, None] * key[:, :, None]).sum(1)
+        return torch.add(torch.where(offered, 0.0, -torch.inf), scores, alpha=self.shape[2] ** -0.5).softmax(2)
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, offered: Tensor) -> Tensor:
+        if not torch.compiler.is_exporting() and len(offered) <= SMALL_SET:
+            return (self.weights(query, key, offered)[:, None] * value[:, :, None]).sum(3)
+        query, key, value = (each.permute(3, 0, 2, 1).contiguous() for each in (query, key, value))
+        return F.scaled_dot_product_attention(query, key, value, offered.T[:, None, None]).permute(1, 3, 2, 0)
+
+
+class LinearAttention(Attention):
+    """Efficient attention (Shen et al., 2021), whose cost grows with the size of a set and not with its square.
+
+    Each of a head's d keys pools the set, and each item reads a mixture of those pools.
+    """
+
+    def weights(self, query: Tensor, key: Tensor, offered: Tensor) -> Tensor:
+        return torch.einsum("hpib,hpjb->hijb", query.softmax(1), key.masked_fill(~offered, -torch.inf).softmax(2))
+
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, offered: Tensor) -> Tensor:
+        query, key, value = (each.movedim(-1, 0).contiguous() for each in (query, key, value))
+        pools = value @ key.masked_fill(~offered.T[:, None, None], -torch.inf).softmax(3).mT
+        return (pools @ query.softmax(2)).movedim(0, -1)
+
+
+class Encoder(nn.Module):
+    """Embeds each item with its customer, and applies one Transformer layer. It never sees a feature with a direction.
+
+    Args:
+        candidate_flag: Whether it sees which items are still candidates.
+        linear_attention: Whether to use `LinearAttention`.
+    """
+
+    def __init__(
+        self, inputs: Encodings, width: int, heads: int, dropout: float, candidate_flag: bool, linear_attention: bool
+    ) -> None:
+        super().__init__()
+        if not 0 <= dropout < 1:
+            raise ChoiceError(f"dropout is {dropout}. Set it to at least 0 and less than 1.")
+        self.attention = (LinearAttention if linear_attention else Attention)(width, heads)
+        std = 0.15 / math.sqrt(inputs.items.count + inputs.customers.count + 1)
+        self.items = Linear(inputs.item_width, 2 * width, std)
+        nn.init.normal_(self.items.weight.data[:, : inputs.id_width], std=0.5)
+        self.customers = Linear(inputs.customer_width, 2 * width, std) if inputs.customer_width else None
+        self.flag = nn.Parameter(torch.randn(2 * width, 1, 1) * 0.5) if candidate_flag else None
+        self.embed = nn.Sequential(nn.ReLU(), Dropout(dropout), Linear(2 * width, width))
+        self.feed_forward = nn.Sequential(Linear(width, width), nn.ReLU(), Linear(width, width))
+
+    def forward(self, inputs: Encoded, batch: Batch) -> Tensor:
+        """The latents [width, L, B]."""
+        x = self._embedded(inputs, batch)
+        x = _normalised(x + self.attention(x, inputs.offered))
+        return _normalised(x + self.feed_forward(x))
+
+    def maps(self, inputs: Encoded, batch: Batch) -> Tensor:
+        """The attention weights [B, heads, from L, to L]."""
+        return self.attention.maps(self._embedded(inputs, batch), inputs.offered)
+
+    def _embedded(self, inputs: Encoded, batch: Batch) -> Tensor:
+        x = self.items(inputs.items)
+        if self.customers:
+            x = x + self.customers(inputs.customers)
+        if self.flag is not None:
+            x = x + self.flag * batch.candidates.T
+        return self.embed(x)
+
+
+def _normalised(x: Tensor) -> Tensor:
+    """RMSNorm (Zhang and Sennrich, 2019) on the first axis, without a gain."""
+    return x * ((x * x).mean(0) + 1e-5).rsqrt()
