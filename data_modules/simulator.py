@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from tcnet_lightning.core.errors import ChoiceError
+
 HOTEL_COLUMNS: dict[str, Any] = {
     "situation": "search",
     "item": "hotel",
@@ -15,10 +17,15 @@ HOTEL_COLUMNS: dict[str, Any] = {
 }
 """The arguments of a `LongTable` of these searches."""
 
+GUEST_COLUMNS: dict[str, Any] = HOTEL_COLUMNS | {"customer": "guest", "order": "search"}
+"""The same, for searches by returning guests."""
+
 CATALOGUE = 60
 
 
-def simulate_hotels(searches: int = 20_000, seed: int = 0, smallest: int = 3, largest: int = 12) -> pl.DataFrame:
+def simulate_hotels(
+    searches: int = 20_000, seed: int = 0, smallest: int = 3, largest: int = 12, guests: int | None = None
+) -> pl.DataFrame:
     """Simulated searches in one town, as a long table. `true_probability` is what a perfect model would say.
 
     Args:
@@ -26,6 +33,8 @@ def simulate_hotels(searches: int = 20_000, seed: int = 0, smallest: int = 3, la
         seed: Seeds the searches. The town's hotels are the same for every seed.
         smallest: The fewest hotels in a search.
         largest: The most hotels in a search.
+        guests: How many returning guests make the searches. This adds the column `guest`, and each one's own tastes
+            as `true_liking` and `true_price_factor`, which are no features. By default every search is a stranger's.
     """
     town, random = np.random.default_rng(0), np.random.default_rng([1, seed])
     count = max(CATALOGUE, largest)
@@ -48,25 +57,45 @@ def simulate_hotels(searches: int = 20_000, seed: int = 0, smallest: int = 3, la
             "nights": random.integers(1, 8, searches)[search],
         }
     )
+    if guests is not None:
+        frame = _with_guests(frame, guests, search, hotel, np.random.default_rng([2, seed]))
     frame = frame.with_columns(true_probability=true_probabilities(frame))
     upto, draw = pl.col("true_probability").cum_sum().over("search"), pl.lit(pl.Series(random.random(searches)[search]))
     return frame.with_columns(booked=((upto - pl.col("true_probability") <= draw) & (draw < upto)).cast(pl.Int8))
 
 
+def _with_guests(
+    frame: pl.DataFrame, guests: int, search: np.ndarray, hotel: np.ndarray, random: np.random.Generator
+) -> pl.DataFrame:
+    """Guests differ in how readily they book, in their tastes for price, stars and distance, and in a favourite."""
+    if guests < 1:
+        raise ChoiceError(f"`guests` must be 1 or more, not {guests}.")
+    guest = random.integers(0, guests, search[-1] + 1)[search]
+    readiness, stars, distance, log_price_factor = random.normal(0, [0.8, 0.8, 0.3, 0.5], (guests, 4))[guest].T
+    favourite = hotel == random.integers(0, CATALOGUE, guests)[guest]
+    liking = stars * (frame["stars"].to_numpy() - 3.5) + distance * (frame["distance"].to_numpy() - 3)
+    return frame.with_columns(
+        guest=guest + 1, true_liking=readiness + liking + 3 * favourite, true_price_factor=np.exp(log_price_factor)
+    )
+
+
 def true_probabilities(frame: pl.DataFrame) -> pl.Series:
-    """The chance that each row's hotel is booked, for any assortments and prices. The rest is no purchase.
+    """The probability that each row's hotel is booked, for any assortments and prices. The rest is no purchase.
 
     Beside tastes that depend on the purpose, three effects of the set are planted, none of which a logit can show:
     prices are judged against the set's mean, hotels with the same stars draw on the same guests, and the
     best-reviewed hotel stands out.
     """
     price, business = pl.col("price") / 100, (pl.col("purpose") == "business").cast(pl.Float64)
+    price_slope = 1.2 - 0.7 * business + 0.08 * pl.col("nights")
     taste = (
         0.6 * (pl.col("stars") - 3)
         + 0.7 * (pl.col("review") - 3.7)
         - (0.1 + 0.25 * business) * pl.col("distance")
-        - (1.2 - 0.7 * business + 0.08 * pl.col("nights")) * price
+        - price_slope * price
     )
+    if "true_liking" in frame.columns:
+        taste += pl.col("true_liking") - (pl.col("true_price_factor") - 1) * price_slope * price
     context = (
         -2.0 * (price - price.mean().over("search")).clip(lower_bound=0)
         - 0.9 * pl.len().over("search", "stars").log()

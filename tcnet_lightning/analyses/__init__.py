@@ -1,1 +1,1 @@
-"""Looking inside a trained model, and the analyses of the paper's appendix."""
+"""The tables and figures that explain a trained model."""

@@ -1,7 +1,8 @@
-"""The vectors of which TCNet's utilities are a linear function, and their t-SNE map."""
+"""Items' latent vectors in TCNet's last layer, and their t-SNE map."""
 
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -9,11 +10,15 @@ import torch
 
 from tcnet_lightning.analyses.view import View
 from tcnet_lightning.core.batch import Batch
-from tcnet_lightning.core.figures import BLUE, GREY, label
+from tcnet_lightning.core.figures import BLUE, GREY, figure, label
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 MAX_SITUATIONS = 5_000
 MAX_ITEMS = 500
 MAX_NAMES = 60
+MIN_MAP_ITEMS = 10  # fewer points have no arrangement for t-SNE to find
 SHIFTS = 0.005 * np.array(sorted(range(-20, 21), key=abs))
 
 
@@ -25,7 +30,7 @@ def latents(net: Any, batch: Batch) -> np.ndarray:
 
 
 def item_latents(view: View) -> pl.DataFrame:
-    """The most frequent items, each with its mean latent where it is a candidate, and its place on the map."""
+    """The best sellers, each with its mean latent where it is a candidate, and its place on the map if there is one."""
     codes, vectors = [], []
     for batch in view.some_batches(MAX_SITUATIONS):
         candidates = batch.candidates.cpu().numpy()
@@ -35,8 +40,10 @@ def item_latents(view: View) -> pl.DataFrame:
     means = rows.group_by(item=pl.lit(pl.Series(np.concatenate(codes)))).agg(
         pl.len().alias("situations"), pl.all().mean()
     )
-    means = means.sort("situations", "item", descending=[True, False]).head(MAX_ITEMS)
-    x, y = tsne(means.drop("item", "situations").to_numpy()).T
+    means = means[np.lexsort((means["item"], -view.sales[means["item"]]))[:MAX_ITEMS]]
+    x = y = pl.lit(None, pl.Float32)
+    if len(means) >= MIN_MAP_ITEMS:
+        x, y = tsne(means.drop("item", "situations").to_numpy()).T
     names = view.items.names.gather(means["item"])
     return means.select(item=names, situations="situations", x=x, y=y).hstack(means.drop("item", "situations"))
 
@@ -45,13 +52,18 @@ def tsne(vectors: np.ndarray) -> np.ndarray:
     """[N, 2]"""
     from sklearn.manifold import TSNE
 
-    if len(vectors) < 3:  # two points have no arrangement to find
-        return np.eye(2)[: len(vectors)]
     return TSNE(perplexity=float(np.clip(len(vectors) / 5, 1.5, 30)), random_state=0).fit_transform(vectors)
 
 
-def draw_map(axes: Any, points: np.ndarray, names: Sequence[str], colours: Any = BLUE) -> None:
-    """For axes of about six inches square. A name moves up or down until it is clear of those before it."""
+def draw_latents(path: Path, items: pl.DataFrame) -> None:
+    with figure(path, 7, 6) as drawn:
+        axes = drawn.subplots()
+        draw_map(axes, items["x", "y"].to_numpy(), items["item"].to_list())
+        axes.set_title("Item latents (t-SNE), with the best sellers named")
+
+
+def draw_map(axes: "Axes", points: np.ndarray, names: Sequence[str], colours: str | Sequence[str] = BLUE) -> None:
+    """Plot the points on axes of about six inches square, and name the first ones, moving names apart."""
     points = (points - points.min(0)) / np.ptp(points, axis=0).clip(min=1e-9)
     axes.scatter(*points.T, c=colours, s=22, zorder=3)
     taken = np.zeros((0, 3))  # each name's left, right and height

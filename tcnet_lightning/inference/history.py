@@ -59,7 +59,7 @@ def encode_with_history(trained: Trained, table: Table, history: History | None)
     store = encode(table, trained.schema)
     if not uses_history(trained.model):
         return store
-    store = replace(store, labelled=np.zeros(len(store), bool), earlier=np.zeros_like(store.earlier))
+    store = without_history(store)
     if history is None:
         return trained.model.with_history(store)
     order = _order(table, history.table)
@@ -69,6 +69,11 @@ def encode_with_history(trained: Trained, table: Table, history: History | None)
     earlier = _aligned(history.table, table, trained.schema)
     joined = trained.model.with_history(_concatenate(replace(store, order=order), earlier))
     return joined.select(np.arange(len(store)))
+
+
+def without_history(store: Store) -> Store:
+    """The same situations, none of which sees any other."""
+    return replace(store, labelled=np.zeros(len(store), bool), earlier=np.zeros_like(store.earlier))
 
 
 def _order(table: Table, earlier: Table) -> np.ndarray:

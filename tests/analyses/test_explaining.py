@@ -20,13 +20,16 @@ def run(tmp_path_factory):
 
 def test_the_command_writes_each_figure_with_its_table(run, tcnet):
     tcnet("explain", "--ckpt_path", run.path, "--situations", "3", "14")
-    names = {f"{name}.{ending}" for name in ("attention", "latents", "calibration") for ending in ("png", "csv")}
+    drawn = "attention", "importance", "responses", "calibration"  # five items are too few for a t-SNE map
+    names = {f"{name}.{ending}" for name in drawn for ending in ("png", "csv")} | {"latents.csv", "pairs.csv"}
     assert {path.name for path in (run.path / "explain").iterdir()} == names
     weights = pl.read_csv(run.path / "explain/attention.csv")
     assert weights["situation"].unique(maintain_order=True).to_list() == [3, 14]
     assert np.allclose(weights.group_by("situation", "layer", "item").agg(pl.sum("weight"))["weight"], 1)
     items = pl.read_csv(run.path / "explain/latents.csv")
     assert sorted(items["item"]) == GOODS and items.width == 4 + 16
+    sales = dict(FRAME.group_by("good").agg(pl.col("bought").dot("weight")).rows())
+    assert [sales[item] for item in items["item"]] == sorted(sales.values(), reverse=True)
     assert "no situation '999'" in tcnet("explain", "--ckpt_path", run.path, "--situations", "999", fails=True).err
 
 
@@ -53,8 +56,8 @@ def test_labels_follow_the_items_of_an_input_table(run):
         offered=torch.tensor([[True, True, True]]),
         candidates=torch.tensor([[True, False, True]]),
         chosen=None,
-        weight=None,
-        index=None,
+        weight=torch.ones(1),
+        index=torch.zeros(1).long(),
     )
     expected = model.net.attention(batch)["cross"][0, :, 2, 1].mean().item()
     assert cross.filter(item="cake", to="tea (taken)")["weight"].item() == pytest.approx(expected, abs=1e-6)
@@ -65,7 +68,7 @@ def test_labels_follow_the_items_of_an_input_table(run):
 def test_calibration_pools_the_weighted_test_rows():
     run = fit(FRAME, "DeepMNL", "run", epochs=5)
     found, rows = tc.explain(run), with_predictions(run, FRAME.filter(split="test")).sort("probability")
-    assert list(found) == ["calibration"] and found["calibration"]["rows"].sum() == len(rows)
+    assert found["calibration"]["rows"].sum() == len(rows)
     start = 0
     for line in found["calibration"].itertuples():
         own, start = rows[start : start + line.rows], start + line.rows
@@ -87,7 +90,7 @@ def test_the_default_tcnet_with_the_stop_head_and_no_purchase():
 def test_mnl_gives_its_coefficients_even_once_its_data_is_gone(tcnet):
     FRAME.write_csv("baskets.csv")
     run = tc.fit(shopping.table("baskets.csv", "sequential"), "MNL", run_dir="run")
-    assert list(tc.explain(run)) == ["coefficients", "calibration"]
+    assert list(tc.explain(run)) == ["coefficients", "importance", "responses", "pairs", "calibration"]
     Path("baskets.csv").unlink()
     outcome = tcnet("explain", "--ckpt_path", "run", "--output", "out")
     assert "price" in outcome.out and "no calibration" in outcome.err
