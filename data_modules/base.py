@@ -74,6 +74,7 @@ class ChoiceData(LightningDataModule):
             if getattr(self, name) is not None:
                 setattr(self, name, frames.hold(getattr(self, name)))
         self.batch_size, self.seed = 256, 0
+        self.net: torch.nn.Module | None = None  # whose size limits that of the scoring batches
         self.facts = TableFacts()
         self.given_schema: Schema | None = None  # a trained model's, where the data follows it in place of its own
         self.run_folder: Path | None = None  # where data frames are saved
@@ -280,6 +281,7 @@ class ChoiceData(LightningDataModule):
             seed=self.seed if training else self.split_seed,
             rank=trainer.global_rank if trainer else 0,
             world_size=trainer.world_size if trainer else 1,
+            net=self.net,
         )
 
     def sample(self, split: str, rows: int) -> list[Batch]:

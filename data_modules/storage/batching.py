@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from tcnet_lightning.core.batch import Batch, DuplicateGroups
+from tcnet_lightning.core.memory import items_per_pass
 from tcnet_lightning.data_modules.storage.store import PER_ROW, Store
 
 SMALL_SET = 8  # sets up to this size share a bucket: their padding is cheap, and mixed batches train better
 TRAINING_TOKENS = 16_384
-SCORING_TOKENS = {"cpu": 8_192, "cuda": 262_144}
 CPU = torch.device("cpu")
 
 
@@ -76,7 +76,8 @@ class Batches:
     seed: int = 0
     rank: int = 0
     world_size: int = 1
-    scoring_tokens: int | None = None  # in each of a rank's batches; by default, what suits the device
+    scoring_tokens: int | None = None  # in each of a rank's batches; by default, what suits the device and the net
+    net: torch.nn.Module | None = None
     epoch: int = field(default=0, init=False)
 
     batch_sampler = None  # Lightning expects one of whatever has a sampler
@@ -99,7 +100,7 @@ class Batches:
     def _cuts(self) -> list[slice]:
         """Batches as stretches of the situations, largest sets first. They are the same in every epoch."""
         most = self.batch_size or len(self.situations)
-        tokens = (self.scoring_tokens or SCORING_TOKENS[self.slicer.device.type]) * self.world_size
+        tokens = (self.scoring_tokens or items_per_pass(self.slicer.device, self.net)) * self.world_size
         if self.batch_size:
             tokens = max(TRAINING_TOKENS, 64 * self.batch_size)
         widths, cuts, start = np.sort(self._buckets)[::-1], [], 0

@@ -15,6 +15,7 @@ from tcnet_lightning.data_modules.validation.outcomes import as_single_choices, 
 from tcnet_lightning.data_modules.validation.rows import Roles, Rows
 from tcnet_lightning.data_modules.validation.sorted_columns import SortedColumns
 from tcnet_lightning.data_modules.validation.table import Table
+from tcnet_lightning.data_modules.validation.totals import check_for_totals
 
 LARGEST_SET = 2000
 
@@ -30,6 +31,8 @@ def check(rows: Rows, task: Task, no_purchase: bool, schema: Schema | None = Non
     _check_items(columns)
     if no_purchase:
         _check_no_purchase(columns, table, schema.no_purchase_name if schema else NO_PURCHASE_NAME)
+    if rows.roles.chosen:
+        check_for_totals(columns, table, labels)
     columns.raise_problems()
 
     if not columns.available.all():

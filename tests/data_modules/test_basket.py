@@ -181,10 +181,46 @@ def test_lines_stamped_in_one_visit_are_one_basket():
     settings = {"time_column": "at", "split_fractions": [1 / 3] * 3}
     assert baskets(LOG.with_columns(at=pl.Series(stamps)), **settings).table().split.tolist() == [1, 0, 2]
     stamps[2] = "2024-03-09 09:00:20"
-    with pytest.raises(ChoiceError, match="'at' varies from row to row in 1 situation: 1"):
-        baskets(LOG.with_columns(at=pl.Series(stamps)), **settings).table()
+    for merge, message in (False, "restart with each 'at'"), (True, "'at' varies from row to row in 1 situation: 1"):
+        with pytest.raises(ChoiceError, match=message):
+            baskets(LOG.with_columns(at=pl.Series(stamps)), **settings, merge_repeated_ids=merge).table()
 
 
 def test_the_item_is_no_item_feature():
     with pytest.raises(ChoiceError, match="is the `item` column"):
         baskets(catalogue=GOODS, item_features=["item"])
+
+
+def restarting(second, order):
+    """Twelve days or stores with 50 receipts each, beside columns that describe a line or an item."""
+    random = np.random.default_rng(0)
+    basket = np.repeat(np.arange(600), random.integers(1, 5, 600))
+    item = random.integers(0, 20, len(basket))
+    lines = {"kind": item % 3, "amount": random.integers(1, 3, len(basket)), "paid": random.random(len(basket))}
+    log = pl.DataFrame({**lines, "key": [second(k) for k in basket // 50], "id": basket % 50 + 1, "item": item})
+    orders = {"sale": log, "id": log.sort("id"), "random": log.sample(fraction=1, shuffle=True, seed=0)}
+    return orders[order]
+
+
+@pytest.mark.parametrize("order", ["sale", "id", "random"])
+@pytest.mark.parametrize(
+    "second", [lambda k: f"2024-03-{k + 1:02} 09:30", lambda k: f"store {k}"], ids=["day", "store"]
+)
+def test_receipt_numbers_that_restart_are_refused(second, order):
+    log = restarting(second, order)
+    with pytest.raises(ChoiceError, match=r"'id' reuses its ids.*`basket: \[key, id\]`"):
+        baskets(log).checked()
+    assert len(baskets(log, basket=["key", "id"]).checked()) == 600
+    assert len(baskets(log, merge_repeated_ids=True).checked()) == 50
+    assert len(baskets(log, keep={"key": [second(0)]}).checked()) == 50
+
+
+def test_a_basket_a_line_has_an_id_of_its_own():
+    with pytest.raises(ChoiceError, match="reuses its ids in 1 situation: 1"):
+        baskets(pl.DataFrame({"id": [1, 2, 1], "item": [["a"], ["b"], ["a", "b"]]})).checked()
+
+
+def test_whole_numbers_match_the_saved_catalogue_however_they_are_written():
+    data = baskets(pl.DataFrame({"id": [1, 1, 2, 2], "item": [1, 2, 2, 3]}))
+    table = input_table(data, pl.DataFrame({"id": [7], "item": ["2.0"]}))
+    assert table.item.text().to_list() == ["1", "2", "3"] and table.taken.tolist() == [False, True, False]

@@ -107,3 +107,32 @@ def test_extra_columns_and_weights_can_be_read_for_decisions():
     assert table.item_features["margin_{item}"].tolist() == [0.5, 2, 0.5, 2, 0.5]
     assert table.weight.tolist() == [30, 10, 20]
     assert input_table(wide(weight="id"), frame.drop("id"), weight=True).weight.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"items": {"bus": 1, "car": 2, "no_purchase": 0}},
+        {"items": {"bus": 1, "car": 2, "none": 0}, "no_purchase_item": "none"},
+    ],
+)
+def test_an_empty_choice_is_no_code_for_choosing_nothing(settings):
+    with pytest.raises(ChoiceError, match="'choice' holds '' in 1 situation: 3"):
+        wide(choosing(2, 0, None), **settings).checked()
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"choice": "choice", "no_purchase": True}, {"count": "sold_{item}"}, {"count": "sold_{item}", "situation": "id"}],
+)
+def test_a_row_of_totals_is_refused(settings):
+    rows = pl.DataFrame({"id": list("uvwxyz"), "choice": list("ababab"), "sold_a": range(6), "sold_b": 3})
+    rows = rows.with_columns(cost_a=pl.col("sold_a") / 3, cost_b=2.5)
+    total = rows.sum().with_columns(id=pl.lit("Total"))
+    settings = settings | {
+        "items": ["a", "b"],
+        "item_features": {"cost": "cost_{item}"} if "choice" in settings else {},
+    }
+    assert WideTable(rows, **settings).checked()
+    with pytest.raises(ChoiceError, match=r"1 situation: (7|Total)\. That is a row of totals"):
+        WideTable(pl.concat([rows, total], how="vertical_relaxed"), **settings).checked()
