@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self, get_args
 
@@ -81,14 +81,6 @@ class ChoiceData(LightningDataModule):
         self._slicer: Slicer | None = None
         self._stamps: list[Any] | None = None
         self._opened: dict[Schema | None, cache.Encoded] = {}
-
-    @property
-    def remembered(self) -> dict[str, Any]:
-        return asdict(self.facts)
-
-    @remembered.setter
-    def remembered(self, saved: dict[str, Any]) -> None:
-        self.facts = TableFacts(**saved)
 
     def rows(self) -> Rows:
         """The labelled rows to train and score on."""
