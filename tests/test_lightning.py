@@ -174,3 +174,10 @@ def test_fit_and_predict_leave_nothing_behind(monkeypatch):
     before = state()
     tc.predict(tc.fit(data, "DeepMNL", trainer={"max_epochs": 1}), FRAME)
     assert state() == before
+
+
+def test_the_page_on_lightning_runs():
+    page = (Path(__file__).parents[1] / "docs/lightning.md").read_text()
+    names = {}
+    exec(page.split("```python")[1].split("```")[0].replace("2_000", "100").replace("=20", "=2"), names)
+    assert names["probabilities"].equals(tc.predict(names["loaded"], names["frame"]))

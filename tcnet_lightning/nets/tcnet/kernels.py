@@ -1,4 +1,4 @@
-"""Linear maps, dropout and attention, rearranged where PyTorch's own are slow on a processor.
+"""Linear maps, dropout and attention, rearranged where PyTorch's own are slow on a CPU.
 
 Each function returns what its plain counterpart would, and calls that counterpart on a GPU and for small inputs.
 """
@@ -15,10 +15,11 @@ FEW_ITEMS = 256  # below this many in a batch, the number of calls costs more th
 MAX_SCORES = 2**26  # beyond this many in a layer, attention must not hold them all in memory
 SCORES_AT_ONCE = 2**22  # larger tensors miss the cache, and the allocator maps them anew each time
 NOISE_OFFSETS = 2**18
+CONVOLUTION_IS_FASTER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def prefers_bfloat16(hidden_dim: int, largest_set: int = 1) -> bool:
-    """Whether bfloat16 autocast trains a TCNet faster on this processor. Small products do not repay the casts."""
+    """Whether bfloat16 autocast trains a TCNet faster on this CPU. Small products do not repay the casts."""
     has = torch.cpu.get_capabilities().get
     if has("amx_bf16"):
         return hidden_dim >= 64
@@ -26,13 +27,16 @@ def prefers_bfloat16(hidden_dim: int, largest_set: int = 1) -> bool:
 
 
 def worth_tuning(x: Tensor) -> bool:
-    """Whether `x` [..., width] is on the processor, with enough vectors for a rearrangement to pay."""
+    """Whether `x` [..., width] is on the CPU, with enough vectors for a rearrangement to pay."""
     return x.is_cpu and not torch.compiler.is_exporting() and x.shape[:-1].numel() >= FEW_ITEMS
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`. As a 1×1 convolution it runs in oneDNN, which in float32 is twice as fast as MKL on AMD."""
-    if not worth_tuning(x) or torch.is_autocast_enabled("cpu"):
+    """`F.linear`. As a 1×1 convolution it runs in oneDNN, which uses AVX-512 on AMD's CPUs where MKL does not.
+
+    With AVX2 alone, or without oneDNN, the convolution is the slower.
+    """
+    if not (CONVOLUTION_IS_FASTER and worth_tuning(x) and x.dtype == torch.float32) or torch.is_autocast_enabled("cpu"):
         return F.linear(x, weight, bias)
     pixels = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
     # Dilating one pixel changes nothing, but makes PyTorch choose oneDNN on a single thread too.
