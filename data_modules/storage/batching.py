@@ -18,6 +18,13 @@ TRAINING_TOKENS = 16_384
 CPU = torch.device("cpu")
 
 
+def _as_tensor(array: np.ndarray) -> Tensor:
+    if array.flags.writeable:  # as in prediction, whose threads must leave the warning filters alone
+        return torch.from_numpy(array)
+    with warnings.catch_warnings(action="ignore"):  # about memory-mapped arrays, which are only read
+        return torch.from_numpy(array)
+
+
 class Slicer:
     """A store's arrays as tensors, on the device if they take under a quarter of its free memory."""
 
@@ -25,8 +32,7 @@ class Slicer:
         self.store, self.device = store, device
         names = (*PER_ROW, "offsets", "sizes", "customer_numbers", "customer_codes", "customer_history")
         names += ("weight", "frequency", "earlier", "item_remainders")
-        with warnings.catch_warnings(action="ignore"):  # about read-only memory, which is only read
-            tensors = {name: torch.from_numpy(getattr(store, name)) for name in names}
+        tensors = {name: _as_tensor(getattr(store, name)) for name in names}
         size = sum(tensor.nbytes for tensor in tensors.values())
         self.home = device if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 4 else CPU
         self.tensors = {name: tensor.to(self.home) for name, tensor in tensors.items()}
@@ -98,7 +104,7 @@ class Batches:
 
     @cached_property
     def _cuts(self) -> list[slice]:
-        """Batches as stretches of the situations, largest sets first. They are the same in every epoch."""
+        """Batches as ranges of the situations, largest sets first. They are the same in every epoch."""
         most = self.batch_size or len(self.situations)
         tokens = (self.scoring_tokens or items_per_pass(self.slicer.device, self.net)) * self.world_size
         if self.batch_size:
@@ -119,7 +125,7 @@ class Batches:
         order = self.situations[np.lexsort((ties, -self._buckets))]
         steps = random.permutation(len(self)) if self.batch_size else range(len(self))
         draws = torch.from_numpy(random.random(len(store))).to(slicer.home) if self.leave_one_out else None
-        # A constant divisor keeps every situation's pull the same, also where large sets make a batch small.
+        # A constant divisor gives every situation the same influence, also where large sets make a batch small.
         scale = len(self) * self.world_size / store.weight[order].sum(dtype=float) if self.batch_size else 1.0
         on_device = torch.from_numpy(order).to(slicer.home)
         for step in steps:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 import numpy as np
-import polars as pl
 
 from tcnet_lightning.core.schema import (
     NO_PURCHASE,
@@ -117,6 +116,7 @@ def _categorical(
 
 
 def standardise(values: np.ndarray, number: NumericFeature, limit: float = FARTHEST) -> np.ndarray:
+    """The values as a net sees them: centred, scaled and clipped, and 0 where they are missing."""
     if number.marks_missing:
         return np.isnan(values)
     if len(number.knots) == 1:  # constant in training, so no weight has learnt what another value means
@@ -127,10 +127,10 @@ def standardise(values: np.ndarray, number: NumericFeature, limit: float = FARTH
     return scaled
 
 
-def lookup(values: Labels, code: CategoricalFeature) -> np.ndarray:
-    known = pl.Series(code.levels[1:], dtype=pl.String)
-    codes = values.names.replace_strict(known, np.arange(1, len(code)), default=UNKNOWN, return_dtype=pl.Int32)
-    return codes.to_numpy()[values.codes]
+def lookup(values: Labels, feature: CategoricalFeature) -> np.ndarray:
+    """Each value's code in a trained vocabulary."""
+    code_of = feature.code_of
+    return np.array([code_of.get(name, UNKNOWN) for name in values.names.to_list()], np.int32)[values.codes]
 
 
 def slots(table: Table, schema: Schema) -> np.ndarray:
@@ -140,6 +140,7 @@ def slots(table: Table, schema: Schema) -> np.ndarray:
 
 
 def encode(table: Table, schema: Schema) -> Store:
+    """The table with standardised numbers and vocabulary codes, and the no-purchase option last in each set."""
     offsets = offsets_of(table.sizes + schema.no_purchase)
     rows = slots(table, schema)
 
@@ -186,7 +187,7 @@ def _matrix(
     rows: np.ndarray,
     dtype: type,
 ) -> np.ndarray:
-    """The encoded features in the given rows of a matrix, filled in blocks that stay in the processor's cache."""
+    """The encoded features in the given rows of a matrix, filled in blocks that stay in the CPU's cache."""
     matrix: np.ndarray = np.zeros((length, len(inputs)), dtype)
     columns = []
     for spec in inputs:

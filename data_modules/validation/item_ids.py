@@ -13,7 +13,7 @@ WHOLE_NUMBER = r"^(-?\d+)(\.0+)?$"
 def as_in_training(items: Labels, known: Sequence[str]) -> Labels:
     """Where all `known` ids are whole numbers, `1` and `1.0` are one item, which gets its spelling in training."""
     spellings = _spellings(tuple(known))
-    if not spellings or set(items.names) <= set(known):
+    if not spellings or all(spellings.get(name) == name for name in items.names.to_list()):
         return items
     numbers = items.names.str.replace(WHOLE_NUMBER, "$1")
     return items.renamed(pl.Series([spellings.get(number, number) for number in numbers], dtype=pl.String))

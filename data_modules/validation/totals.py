@@ -20,7 +20,8 @@ def check_for_totals(columns: SortedColumns, table: Table, labels: np.ndarray) -
     for owner, features in (table.owner, per_row), (np.arange(len(table)), table.customer_features):
         for name, values in features.items():
             if not len(named) and isinstance(values, np.ndarray) and _is_sum_of_others(values, owner, last):
-                return columns.report(name, "holds the sum of all the other situations", np.array([last]), advice)
+                columns.report(name, "holds the sum of all the other situations", np.array([last]), advice)
+                return
 
 
 def _is_sum_of_others(values: np.ndarray, owner: np.ndarray, situation: int) -> bool:

@@ -1,4 +1,4 @@
-"""What the training rows say about each input. It sizes every net and travels in the checkpoint."""
+"""The scaling and vocabulary of each input, from the training rows. It sizes the nets, and is saved with them."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,7 +39,10 @@ class NumericFeature:
 
 @dataclass(frozen=True)
 class CategoricalFeature:
-    """A categorical input. Entry 0 is `UNKNOWN`; the others follow from the most frequent to the rarest."""
+    """A categorical input. Entry 0 is `UNKNOWN`; the others follow from the most frequent to the rarest.
+
+    A warm start appends its new levels, so rank them by `counts`.
+    """
 
     name: str
     levels: tuple[str, ...]
@@ -47,6 +50,11 @@ class CategoricalFeature:
 
     def __len__(self) -> int:
         return len(self.levels)
+
+    @cached_property
+    def code_of(self) -> dict[str, int]:
+        """The code of each level that has an entry of its own."""
+        return {level: code for code, level in enumerate(self.levels) if code != UNKNOWN}
 
 
 @dataclass(frozen=True)
