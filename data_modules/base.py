@@ -166,7 +166,7 @@ class ChoiceData(LightningDataModule):
         return splits.copy_purchases(table, self.no_purchase_copies) if self.no_purchase_copies else table
 
     def prepare_data(self) -> None:
-        """Lightning calls this on one process of each node, which so fills the cache for the others."""
+        """Lightning calls this on one process of each node, which fills the cache for the others."""
         self.setup()
 
     def setup(self, stage: str | None = None) -> None:
@@ -188,13 +188,9 @@ class ChoiceData(LightningDataModule):
             encoded = self._opened[schema] = self._open(schema)
             self._opened[encoded.description.schema] = encoded
         encoded = self._opened[schema]
-        self._description, self.dataset = encoded.description, encoded.dataset
-        self.schema, self.summary, self.facts = (
-            self._description.schema,
-            self._description.summary,
-            self._description.facts,
-        )
-        self.leave_one_out = self._description.leave_one_out
+        self._description = description = encoded.description
+        self.schema, self.summary, self.facts = description.schema, description.summary, description.facts
+        self.dataset, self.leave_one_out = encoded.dataset, description.leave_one_out
         self.use_store(encoded.store)
 
     def use_store(self, store: Store) -> None:
@@ -246,6 +242,7 @@ class ChoiceData(LightningDataModule):
         return description, store, table.situation.text()
 
     def situation_ids(self) -> pl.Series:
+        """[N] the id of each situation in `store`, as text."""
         return pl.Series(self.dataset.data.column("situation"))
 
     def choosers(self) -> np.ndarray:
@@ -288,7 +285,7 @@ class ChoiceData(LightningDataModule):
         return self.batches("train", training=True)
 
     def val_dataloader(self) -> Batches:
-        """An in-sample fit is steered by its training rows."""
+        """An in-sample fit validates on its training rows."""
         return self.batches("val" if self.summary["splits"]["val"] else "train")
 
     def test_dataloader(self) -> Batches:
@@ -299,4 +296,4 @@ class ChoiceData(LightningDataModule):
         return replace(self.batches("test"), situations=np.arange(len(self.store)))
 
     def transfer_batch_to_device(self, batch: Any, device: Any, dataloader_idx: int) -> Any:
-        return batch  # it is made there
+        return batch  # batches are made on their device

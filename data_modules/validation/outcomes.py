@@ -96,7 +96,7 @@ def _counted(table: Table, counts: np.ndarray) -> Table:
     situations, frequency = table.owner[sold], counts[sold]
     rows = _repeated_rows(table, situations)
     expanded = table.select(situations, rows, table.sizes[situations])
-    notes = [f"The counts stand for {frequency.sum():,.0f} choices in {len(np.unique(situations)):,} situations."]
+    notes = [f"The counts stand for {frequency.sum():,.0f} choices. Each item with a count is stored as one situation."]
     if empty := np.count_nonzero(table.count(counts > 0) == 0):
         notes.append(f"Left out {empty:,} of {len(table):,} situations, whose counts are all 0.")
     return replace(

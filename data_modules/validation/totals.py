@@ -10,11 +10,15 @@ MIN_TERMS = 5  # a sum of fewer situations may match by chance
 
 
 def check_for_totals(columns: SortedColumns, table: Table, labels: np.ndarray) -> None:
-    """Report a situation that is called Total, or a last one whose numbers are the sums of all the others'."""
-    advice = "That is a row of totals, and no situation. Delete it, or leave it out with `exclude`."
+    """Report a situation called Total, a last one that sums all the others, or an item Total that sums the counts."""
+    advice = "That is a row of totals. Delete it, or leave it out with `exclude`."
     ids = table.situation.names
     named = np.flatnonzero(ids.str.contains(TOTAL).to_numpy())
     columns.report(table.roles.situation, "names a total", named, advice)
+    if table.roles.outcome == "count" and (subtotal := table.item.names.str.contains(TOTAL).to_numpy()).any():
+        signed = np.where(subtotal[table.item.codes], -labels, labels)
+        if not np.bincount(table.owner, signed).any():  # or else it is a brand of that name
+            columns.report_cells(table.roles.item, table.item, signed < 0, advice)
     last = int(table.first_row.argmax())
     per_row = table.item_features | ({str(table.roles.chosen): labels} if table.roles.outcome == "count" else {})
     for owner, features in (table.owner, per_row), (np.arange(len(table)), table.customer_features):
@@ -27,8 +31,8 @@ def check_for_totals(columns: SortedColumns, table: Table, labels: np.ndarray) -
 def _is_sum_of_others(values: np.ndarray, owner: np.ndarray, situation: int) -> bool:
     start, stop = np.searchsorted(owner, np.array([situation, situation + 1], owner.dtype))
     own = np.nan_to_num(values[start:stop].astype(float))
-    if np.count_nonzero(values > own.max()):  # which is enough to clear nearly every column
+    if np.count_nonzero(values >= own.max()) > np.count_nonzero(own == own.max()):  # true of nearly every column
         return False
     others = np.nan_to_num(np.delete(values, slice(start, stop)).astype(float))
     terms = len(np.unique(np.delete(owner, slice(start, stop))[others != 0]))
-    return terms >= MIN_TERMS and own.max() > others.max() and bool(np.isclose(own.sum(), others.sum(), rtol=1e-4))
+    return terms >= MIN_TERMS and bool(np.isclose(own.sum(), others.sum(), rtol=1e-4))

@@ -90,6 +90,7 @@ def test_wide_tables_have_ranks_and_counts(outcome):
         ([1, None, 3, 4], "count", {}, "is empty"),
         ([0, 0, 0, 0], "count", {}, "0 in every row"),
         ([1, 2, 3, 4], "count", {"no_purchase": True}, "how many bought nothing"),
+        ([1, 2, 3], "count", {"items": ["a", "b", "Total"]}, "row of totals"),
         ([2, 1, 1, 1], "chosen", {}, "holds 2.*derive"),
         ([0, 0, 0, 0], "chosen", {"no_purchase_item": "d"}, "marks no item"),
         ([1, 0, 0, 1], "chosen", {"no_purchase_item": "d", "task": "multi"}, "both an item and the no-purchase"),
