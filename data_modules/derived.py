@@ -35,14 +35,6 @@ def followers(table: Table, name: str) -> list[str]:
     return list(dict.fromkeys(reader.feature for _, reader in _dependants(table, name) if reader.feature != name))
 
 
-def stays_in_row(table: Table, name: str) -> bool:
-    """Whether a change of `name` for one item leaves the other items and the customer features as they are."""
-    return all(
-        reader.feature in table.item_features and (reader.item == own.item or reader.feature == name)
-        for own, reader in _dependants(table, name)
-    )
-
-
 def change(table: Table, name: str, new: Feature, rows: np.ndarray) -> Table:
     """Give `name` new values in the marked rows, and compute again the features that read the same column.
 
@@ -106,7 +98,8 @@ def complete(table: Table, items: pl.DataFrame) -> Table:
         if column in items.columns and column not in table.roles.derive:
             given = pl.Series(as_numbers(items[column])) if old.dtype.is_numeric() else items[column].cast(pl.String)
         elif _describes_situations(lineage, column):
-            given = pl.select(pl.lit(old).max().over(pl.Series(table.owner))).to_series()[at]
+            frame = pl.DataFrame({"value": old, "situation": table.owner})
+            given = frame.select(pl.col("value").max().over("situation")).to_series()[at]
         else:
             continue
         table = _with_input(table, old, at, given)

@@ -10,9 +10,8 @@ from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.data_modules.io.headers import AbsentColumns
 from tcnet_lightning.data_modules.profiling.proposal import propose
-from tcnet_lightning.runtime.environment import quiet_libraries
+from tcnet_lightning.runtime.environment import quiet_libraries, restoring_seed
 from tcnet_lightning.training.config import RunConfig
-from tcnet_lightning.training.fitting import as_flags
 
 OPTIONAL_COLUMNS = ("available", "weight", "group", "split_column", "time_column", "quantity")
 LISTS_OF_COLUMNS = ("item_features", "customer_features", "categorical")
@@ -36,8 +35,8 @@ def check(data: Any = None, *, config: str | Path | Sequence[str | Path] = (), f
         print(proposed := propose(data), end="")
         return proposed
 
-    with quiet_libraries():
-        run = RunConfig(as_flags(config, flags, {"data": data}), "check")
+    with quiet_libraries(), restoring_seed():
+        run = RunConfig.of(config, flags, {"data": data}, "check")
     try:
         run.datamodule.prepare()
     except AbsentColumns as error:
