@@ -13,9 +13,8 @@ from tcnet_lightning.core.schema import Task
 from tcnet_lightning.data_modules.baskets.offers import FORMULA_INPUTS, long_rows, one_row_each
 from tcnet_lightning.data_modules.baskets.transaction_log import BOUGHT, LogReader, TransactionLog
 from tcnet_lightning.data_modules.facts import TableFacts
-from tcnet_lightning.data_modules.io.headers import held
-from tcnet_lightning.data_modules.io.sources import Source, collect, name_of, open_raw_table
-from tcnet_lightning.data_modules.parsing import cells, formulas
+from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
+from tcnet_lightning.data_modules.parsing import cells
 from tcnet_lightning.data_modules.table_reader import listed
 from tcnet_lightning.data_modules.user_table import UserTable
 from tcnet_lightning.data_modules.validation import splits
@@ -193,9 +192,8 @@ class BasketTable(UserTable):
     ) -> pl.DataFrame:
         name, form = name_of(source), replace(self.form, columns=columns, sheet=None, delimiter=None)
         # A derived column belongs to the table that holds its inputs. The ids of the key stay as they are.
-        if derived := {c: formulas.inputs(c, self.derive[c]) for c in optional if c in self.derive}:
-            header = open_raw_table(source, key, form).header
-            optional = [c for c in optional if all(held(header, [needed]) for needed in derived.get(c, []))]
+        derived = [column for column in optional if column in self.derive]
+        optional = [c for c in optional if c not in derived or self.has_column(source, c, key, form)]
         side = copy.copy(self)
         side.derive = {column: self.derive[column] for column in derived}
         return one_row_each(collect(side.read(source, key, roles.numbers, optional, form=form), name), name, key)

@@ -2,19 +2,24 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, Literal, Self
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError, nearest
 from tcnet_lightning.data_modules.base import ChoiceData
+from tcnet_lightning.data_modules.facts import TableFacts
 from tcnet_lightning.data_modules.io import sources
-from tcnet_lightning.data_modules.io.headers import held, plain
+from tcnet_lightning.data_modules.io.headers import CODES, held, locate, plain
 from tcnet_lightning.data_modules.io.sources import ReadOptions, Source
-from tcnet_lightning.data_modules.parsing import cells, formulas
+from tcnet_lightning.data_modules.parsing import cells, formulas, quantities
+from tcnet_lightning.data_modules.parsing.conventions import Conventions
+from tcnet_lightning.data_modules.validation.rows import Roles
 from tcnet_lightning.data_modules.validation.table import Table
 
+T = TypeVar("T")
 Value = str | int | float | bool
 
 
@@ -29,8 +34,8 @@ class TableReader(ChoiceData):
         columns: The names of the columns, for a file without a header.
         encoding: The encoding of a text file that is not UTF-8, such as cp1250. By default it is detected.
         delimiter: The character between cells. By default it is detected.
-        decimal: The mark before fractions, where a column such as 1,234 leaves it open.
-        date_format: How `time_column` is written, such as %d/%m/%Y, where 01/02/2024 leaves it open.
+        decimal: The mark before fractions, where a column such as 1,234 is ambiguous.
+        date_format: How `time_column` is written, such as %d/%m/%Y, where 01/02/2024 is ambiguous.
         sheet: A workbook's sheet. By default, the one that holds the columns.
     """
 
@@ -52,6 +57,19 @@ class TableReader(ChoiceData):
         self.given_for_input: dict[str, Any] = {}
         self.replaced_sources: list[Source] = []
         self._computed: set[str] = set()
+        self._settled = Conventions()  # by reading the training files
+
+    @property
+    def roles(self) -> Roles:
+        raise NotImplementedError
+
+    def learned_facts(self) -> TableFacts:
+        return replace(super().learned_facts(), reading=asdict(self._settled))
+
+    @property
+    def dates_format(self) -> str | None:
+        """`date_format`, or else the order of day and month that training found."""
+        return self.date_format or self.facts.reading.get("date_order")
 
     def checked(self) -> Table:
         table = super().checked()
@@ -87,9 +105,19 @@ class TableReader(ChoiceData):
         own = [column for column in self.derive if plain(column) in self.columns_of(name)]
         return [set(map(plain, formulas.inputs(column, self.derive[column]))) for column in own]
 
-    def has_column(self, source: Source, column: str, beside: Sequence[str]) -> bool:
-        """Whether a column is derived, or is in the header that holds the columns `beside` it."""
-        return column in self.derive or bool(held(sources.open_raw_table(source, beside, self.form).header, [column]))
+    @cached_property
+    def _features(self) -> dict[str, str]:
+        return {column: name for name in self.roles.item_features for column in self.columns_of(name)}
+
+    def _feature_of(self, column: str) -> str:
+        return self._features.get(plain(column), column)
+
+    def has_column(self, source: Source, column: str, beside: Sequence[str], form: ReadOptions | None = None) -> bool:
+        """Whether a column, or all that it is derived from, is in the header that holds the columns `beside` it."""
+        needed = formulas.inputs(column, self.derive[column]) if column in self.derive else [column]
+        usual = Conventions.saved(self.facts.reading).options
+        header = sources.open_raw_table(source, beside, form or self.form, usual).header
+        return all(held(header, [name]) for name in needed)
 
     @property
     def filtered(self) -> list[str]:
@@ -104,30 +132,69 @@ class TableReader(ChoiceData):
         rest: str | None = None,
         form: ReadOptions | None = None,
     ) -> pl.LazyFrame:
-        """As `sources.scan`, with derived columns among those that can be asked for."""
-        derived = {
-            name: formulas.parse(name, text) for name, text in self.derive.items() if name in (*columns, *optional)
-        }
-        self._computed.update(derived)
-        inputs = [column for formula in derived.values() for column in formula.meta.root_names()]
-        frame = sources.scan(
-            source,
-            [*(column for column in columns if column not in derived), *inputs],
-            form or self.form,
-            optional=[column for column in optional if column not in derived],
-            numbers=[*numbers, *inputs],
-            rest=rest,
-        )
-        return formulas.apply(frame, sources.name_of(source), derived) if derived else frame
+        """Some columns of a table, derived ones included. Training settles how they are read, once and for all.
+
+        Args:
+            source: The table. It is read for training if it is the very object that one of the settings holds.
+            columns: Those that it must have.
+            numbers: Those to respell as plain numbers, unless they hold text. Other cells stay as typed.
+            optional: Further columns, read where it has them.
+            rest: A column to read as a list of its own cell and all to its right.
+            form: The settings for a table other than the main one.
+        """
+        name, form, roles = sources.name_of(source), form or self.form, self.roles
+        training = any(source is getattr(self, key) for key in self.source_fields if key not in self.given_for_input)
+        trained = Conventions() if training else Conventions.saved(self.facts.reading, self.given_schema, self.decimal)
+        derive = {column: text for column, text in self.derive.items() if column in (*columns, *optional)}
+        inputs = [used for column, text in derive.items() for used in formulas.inputs(column, text)]
+        required = [*(column for column in columns if column not in derive), *inputs]
+        optional = [column for column in optional if column not in derive]
+
+        table = sources.open_raw_table(source, [*required, *optional], form, trained.options, ragged=rest is not None)
+        places = locate(name, table, required, optional)
+        for column in places.keys() & numbers:
+            coded = table.header[places[column]] + CODES  # a choice or a weight is a number, whatever its value labels
+            if coded in table.header and self._feature_of(column) not in roles.features:
+                places[column] = table.header.index(coded)
+        features = {column: self._feature_of(column) for column in (*numbers, *inputs) if column in places}
+        own_features = {features[column] for column in numbers if column in places and column not in derive}
+        decimal = form.decimal if training or "decimal" in self.given_for_input else None
+        with sources.reading(name):
+            typed = sources.select(table, name, places, rest)
+            formats, respelt = quantities.settle(
+                typed,
+                name,
+                features,
+                decimal,
+                table.form.delimiter,
+                trained.columns,
+                {*features.values()} - own_features,
+            )
+            if training:
+                self._computed.update(derive)
+                self._settled.record(formats, table.form, is_main=source is getattr(self, self.source_fields[0]))
+                if roles.order in places and not self.date_format:
+                    self._settled.record_date_order(typed.select(roles.order))
+            changes: dict[str, pl.Expr | pl.Series] = {c: respelt[c] for c in numbers if c in respelt}
+            if derive:
+                whole = sources.collect(typed, name)
+                typed, by_column = whole.lazy(), {column: formats[features[column]] for column in inputs}
+                changes |= formulas.compute(whole, whole.with_columns(**respelt), name, derive, by_column)
+            return typed.with_columns(**changes) if changes else typed
+
+    def _matches(self, column: str, values: Sequence[Value]) -> pl.Expr:
+        """Cells are compared as typed. A number feature has been respelt by now, so its values are too."""
+        texts, feature = [str(value) for value in values if value is not None], self._feature_of(column)
+        form = self._settled.columns.get(feature) or Conventions.saved(self.facts.reading).columns.get(feature)
+        if form and form.kind == "number":
+            texts = pl.select(quantities.respelt(pl.lit(pl.Series(texts, dtype=pl.String)), form)).to_series().to_list()
+        return cells.is_among(pl.col(column), [*values, *texts])
 
     def passes(self, columns: Sequence[str]) -> pl.Expr:
         """Whether a row passes what `keep` and `exclude` say of these columns."""
-        tests = [pl.lit(True)]
-        for rules, wanted in ((self.keep, True), (self.exclude, False)):
-            for column in rules.keys() & set(columns):
-                texts = cells.comparables(listed(rules[column]))
-                tests.append(cells.comparable(pl.col(column)).is_in(texts) == wanted)
-        return pl.all_horizontal(tests)
+        kept = (self._matches(column, listed(values)) for column, values in self.keep.items() if column in columns)
+        left = (~self._matches(column, listed(values)) for column, values in self.exclude.items() if column in columns)
+        return pl.all_horizontal(pl.lit(True), *kept, *left)
 
     def trim(self, frame: pl.LazyFrame, name: str, columns: Sequence[str]) -> tuple[pl.LazyFrame, list[str]]:
         """The rows that pass, and a note of how many do not."""
@@ -143,18 +210,23 @@ class TableReader(ChoiceData):
     def unmatched(self, frame: pl.LazyFrame, name: str, columns: Sequence[str]) -> Iterator[str]:
         """Notes on values of `keep` and `exclude` that no row has. They are no error: next month's file may."""
         for column in columns:
-            found = sources.collect(frame.select(cells.comparable(pl.col(column).unique())), name).to_series().to_list()
-            values = [*listed(self.keep.get(column, [])), *listed(self.exclude.get(column, []))]
-            for value, text in zip(values, cells.comparables(values), strict=True):
-                if text not in found:
-                    yield f"No row has {value!r} in column {column!r}. Nearest: {nearest(text, sorted(found))}."
+            distinct = sources.collect(frame.select(pl.col(column).unique()), name)
+            for value in (*listed(self.keep.get(column, [])), *listed(self.exclude.get(column, []))):
+                if distinct.filter(self._matches(column, [value])).is_empty():
+                    found = sorted(distinct.select(cells.comparable(pl.first())).to_series())
+                    yield f"No row has {value!r} in column {column!r}. Nearest: {nearest(str(value).lower(), found)}."
 
 
-def listed(values: Any) -> list[Any]:
+def listed(values: T | list[T] | tuple[T, ...]) -> list[T]:
     """A setting that takes one value or several, as a list."""
     return list(values) if isinstance(values, list | tuple) else [values]
 
 
-def scan_as_trained(data: ChoiceData, source: Source, columns: Sequence[str], numbers: Sequence[str]) -> pl.LazyFrame:
-    """Columns of a table with a layout of its own, such as new items, with numbers and ids read as in training."""
-    return sources.scan(source, columns, ReadOptions(decimal=getattr(data, "decimal", None)), numbers=numbers)
+def scan_as_trained(
+    data: ChoiceData, source: Source, columns: Sequence[str], numbers: Sequence[str], optional: Sequence[str] = ()
+) -> pl.LazyFrame:
+    """Columns of a table with a layout of its own, such as new items, with numbers read as in training."""
+    trained = Conventions.saved(data.facts.reading, data.given_schema, getattr(data, "decimal", None))
+    decimal = getattr(data, "given_for_input", {}).get("decimal")
+    form = ReadOptions(decimal=decimal)
+    return sources.scan(source, columns, form, optional=optional, numbers=numbers, trained=trained)

@@ -105,7 +105,7 @@ class UserTable(TableReader):
             order=self.customer and (self.order or self.time_column),
             split_column=self.split_column,
             time_column=self.time_column,
-            date_format=self.date_format,
+            date_format=self.dates_format,
             derive=self.derive,
             **layout,
         )

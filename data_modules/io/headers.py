@@ -1,8 +1,8 @@
 """How a file is saved, and where in it the configured columns are."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal
 
@@ -12,6 +12,8 @@ from tcnet_lightning.core.errors import ChoiceError, nearest
 
 TOP_ROWS = 200
 """How far down a header may be."""
+CODES = " (code)"
+"""Ends the name of the hidden column that holds the numbers behind a column of value labels."""
 
 
 class AbsentColumns(ChoiceError):
@@ -20,7 +22,7 @@ class AbsentColumns(ChoiceError):
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """The settings that settle what a file leaves open. `UserTable` describes them."""
+    """The settings for what a file leaves ambiguous. `TableReader` describes them."""
 
     columns: Sequence[str] | None = None
     encoding: str | None = None
@@ -34,14 +36,21 @@ class RawTable:
     """An open table of any kind."""
 
     header: Sequence[str]
-    read: Callable[[Sequence[int]], pl.LazyFrame]  # the columns at these positions, each named by its position
-    delimiter: str | None = None
+    read: Callable[[Mapping[str, int]], pl.LazyFrame]  # the columns at these positions, under these names
+    form: ReadOptions = field(default_factory=ReadOptions)  # the delimiter and encoding found in a text file
 
     @classmethod
-    def of(cls, frame: pl.LazyFrame, header: Sequence[str] | None = None) -> "RawTable":
-        names = frame.collect_schema().names()
-        frame = frame.with_columns(pl.selectors.duration().dt.total_seconds(fractional=True))
-        return cls(header or names, lambda places: frame.select(pl.nth(at).alias(str(at)) for at in places))
+    def of(cls, frame: pl.LazyFrame | pl.DataFrame, header: Sequence[str] | None = None) -> "RawTable":
+        kinds = frame.collect_schema()
+        durations = {at for at, kind in enumerate(kinds.values()) if kind == pl.Duration}
+
+        def column(at: int) -> pl.Expr:
+            return pl.nth(at).dt.total_seconds(fractional=True) if at in durations else pl.nth(at)
+
+        def read(places: Mapping[str, int]) -> pl.LazyFrame:
+            return frame.lazy().select(column(at).alias(name) for name, at in places.items())
+
+        return cls(header or kinds.names(), read)
 
 
 @lru_cache(maxsize=4096)
@@ -59,16 +68,16 @@ def find_header(rows: Sequence[Sequence[str]], wanted: Sequence[str], form: Read
     counts = [held(row, wanted) for row in rows]
     if form.columns and max(counts, default=0) < max(held(form.columns, wanted), 1):
         return form.columns, 0
-    if not any(counts):  # then it is the first row as wide as the table, bar an unnamed index column
+    if not any(counts):  # then it is the first row as wide as the table, except for an unnamed index column
         filled = [sum(map(bool, row)) for row in rows]
         counts = [count >= max(filled) - (max(filled) > 3) for count in filled]
     at = counts.index(max(counts))
     return rows[at], at + 1
 
 
-def locate(name: str, grid: RawTable, required: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
+def locate(name: str, table: RawTable, required: Sequence[str], optional: Sequence[str]) -> dict[str, int]:
     """Where each column is. An exact spelling wins over one that differs in case or spaces."""
-    header, places, faults = list(grid.header), {}, []
+    header, places, faults = list(table.header), {}, []
     loose = list(map(plain, header))
     for column in dict.fromkeys([*required, *optional]):
         key = plain(column)
@@ -81,7 +90,9 @@ def locate(name: str, grid: RawTable, required: Sequence[str], optional: Sequenc
             places[column] = found[0]
         elif column in required:
             faults.append(f"{name} has no column {column!r}. Nearest: {nearest(column, filter(None, header))}.")
-    if faults and not places and grid.delimiter:
+    if not places and not faults:
+        faults.append(f"{name} has none of the columns {', '.join(map(repr, optional))}.")
+    if faults and not places and table.form.delimiter:
         faults.append("If it has no header, name its `columns`. If its cells run together, set `delimiter`.")
     if faults:
         error = AbsentColumns("\n".join(faults))
@@ -94,7 +105,7 @@ def without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
     def empty(cells: pl.Expr) -> pl.Expr:
         return cells.cast(pl.String).str.strip_chars().fill_null("") == ""
 
-    # The first column nearly always settles it, which spares a look at every cell of a large file.
+    # The first column nearly always decides, which saves a look at every cell of a large file.
     if not frame.select(empty(pl.first()).any()).item():
         return frame
     return frame.filter(~pl.all_horizontal(empty(pl.all())))

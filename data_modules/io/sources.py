@@ -1,9 +1,10 @@
-"""Files, data frames and data sets as lazy polars frames, and results back out."""
+"""Files, data frames and data sets as lazy polars frames."""
 
 import csv
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -13,24 +14,25 @@ import pyarrow as pa
 import xxhash
 
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.core.files import atomic, cache_dir
-from tcnet_lightning.data_modules.io import hub, outputs
-from tcnet_lightning.data_modules.io.decimals import with_points
-from tcnet_lightning.data_modules.io.headers import RawTable, locate
+from tcnet_lightning.data_modules.io import frames, hub
+from tcnet_lightning.data_modules.io.formats import open_file, parts_of
+from tcnet_lightning.data_modules.io.frames import as_polars as as_polars
+from tcnet_lightning.data_modules.io.headers import CODES, RawTable, locate
 from tcnet_lightning.data_modules.io.headers import ReadOptions as ReadOptions
-from tcnet_lightning.data_modules.io.text_files import open_text
-from tcnet_lightning.data_modules.parsing.cells import as_text, is_plain
+from tcnet_lightning.data_modules.parsing import quantities
+from tcnet_lightning.data_modules.parsing.cells import as_text
+from tcnet_lightning.data_modules.parsing.conventions import Conventions
 
 Source: TypeAlias = Any
-"""A file's path, an hf:// address, a pandas or polars data frame, a `datasets.Dataset`, or a `Named` frame."""
+"""A path, an hf:// address, a data frame, a `datasets.Dataset`, a dict of columns, records, or a `Named` frame."""
 
 AS_FOUND = ReadOptions()
-AS_WORDS = "interval|period|object"
+DAMAGE = OSError, csv.Error, zipfile.BadZipFile, zlib.error, pa.ArrowException, pl.exceptions.PolarsError
 
 
 @dataclass(frozen=True)
 class Named:
-    """A frame that a recipe has derived from a file. Messages use the name, and it is never copied to the cache."""
+    """A frame that a recipe has derived from a file. Messages use the name."""
 
     name: str
     frame: pl.DataFrame | pl.LazyFrame
@@ -48,76 +50,25 @@ def name_of(source: Source) -> str:
     """What messages call a source."""
     if isinstance(source, Named):
         return source.name
-    return str(source) if is_path(source) and Path(source).parent != cache_dir() / "frames" else "the data frame"
-
-
-def as_polars(frame: Source) -> pl.DataFrame:
-    if isinstance(frame, pl.DataFrame | pl.LazyFrame):
-        return frame.lazy().collect()
-    if hasattr(frame, "flatten_indices") and hasattr(frame, "features"):  # a Dataset, without importing its library
-        return pl.DataFrame(frame.with_format("arrow")[:])
-    if not hasattr(frame, "select_dtypes"):
-        raise ChoiceError(f"A table must be a path, a data frame or a Dataset, not {type(frame).__name__}.")
-    named_index = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    frame = (frame.reset_index(named_index) if named_index else frame).rename(columns=str)
-    if frame.columns.has_duplicates:
-        raise ChoiceError(f"The data frame has the column {frame.columns[frame.columns.duplicated()][0]!r} twice.")
-    # A column of Python objects may mix numbers and words, which is for the checks to report.
-    objects = [name for name, kind in frame.dtypes.items() if kind == "object"]
-    mixed = [name for name in objects if not any(hasattr(cell, "__setitem__") for cell in frame[name].dropna()[:1])]
-    # Intervals (from `pd.cut`), periods and levels that mix numbers and words have no plain type in Arrow.
-    kinds = {name: getattr(kind, "categories", frame[name]).dtype for name, kind in frame.dtypes.items()}
-    mixed += [name for name, kind in kinds.items() if name not in objects and re.match(AS_WORDS, str(kind))]
-    dense = {name: kind.subtype for name, kind in kinds.items() if str(kind).startswith("Sparse")}
-    try:
-        return pl.from_pandas(frame.astype(dict.fromkeys(mixed, "string") | dense))
-    except pa.ArrowException as error:
-        raise ChoiceError(f"The data frame cannot be read: {error}") from error
+    return str(source) if is_path(source) else "the data frame"
 
 
 def pin(source: Source) -> Source:
-    """A source that names the same data from anywhere.
-
-    A data frame is saved in the cache, so that its run can be resumed and scored.
-    """
-    if isinstance(source, Named) or _on_hub(source):
-        return source
-    if is_path(source):
-        return str(Path(source).expanduser().absolute())
-    frame = as_polars(source)
-    path = cache_dir() / "frames" / f"{xxhash.xxh3_128(_fingerprint(frame)).hexdigest()}.parquet"
-    if not path.exists():
-        with atomic(path) as scratch:
-            frame.write_parquet(scratch, compression="lz4")
-    return str(path)
+    """A path as one that names the same file from any folder. Other sources stay as they are."""
+    return str(Path(source).expanduser().absolute()) if is_path(source) and not _on_hub(source) else source
 
 
-def _fingerprint(frame: pl.DataFrame) -> bytes:
-    total = xxhash.xxh3_128()
-    for column in frame:
-        for part in column.name.encode(), *_content(column):
-            total.update(part)
-    return total.digest()
-
-
-def _content(column: pl.Series) -> Iterator[bytes]:
-    """A column's values as bytes that depend on no library's version, nor on how the column lies in memory."""
-    yield column.is_null().to_numpy().tobytes()
-    values = column.drop_nulls()
-    if values.dtype.is_float() or values.dtype in (pl.Int8, pl.Int16, pl.Int32, pl.Int64):
-        yield values.to_numpy().dtype.str.encode() + values.to_numpy().tobytes()
-    elif is_plain(values.dtype):
-        yield values.cast(pl.String).str.join("\0").item().encode()
-    else:
-        yield repr(values.to_list()).encode()
-
-
-def _local(source: Source) -> Path | pl.DataFrame | pl.LazyFrame:
+def _local(source: Source) -> Source:
+    """A path on this machine, or a table in memory."""
     if _on_hub(source):
         return hub.fetch(source)
     if isinstance(source, Named):
         return source.frame
-    return Path(source).expanduser() if is_path(source) else as_polars(source)
+    return Path(source).expanduser() if is_path(source) else source
+
+
+def _files(path: Path) -> list[Path]:
+    return parts_of(path) if path.is_dir() else [path]
 
 
 def digest(paths: Sequence[Source]) -> str:
@@ -125,20 +76,24 @@ def digest(paths: Sequence[Source]) -> str:
     total = xxhash.xxh3_128()
     for source in paths:
         if isinstance(local := _local(source), Path):
-            with reading(str(source)), local.open("rb") as file:
-                while block := file.read(1 << 20):
-                    total.update(block)
+            for path in _files(local):
+                total.update(b"" if path == local else bytes(path.relative_to(local)))
+                with reading(str(source)), path.open("rb") as file:
+                    while block := file.read(1 << 20):
+                        total.update(block)
         else:
-            total.update(_fingerprint(as_polars(local)))
+            for block in frames.content(as_polars(local)):
+                total.update(block)
         total.update(b"\0")
     return total.hexdigest()
 
 
 def stamps(paths: Sequence[Source]) -> list[Any]:
     """Values that change when a source is written to. For a file they cost far less than its digest."""
-    files = (Path(source) for source in paths if is_path(source) and not _on_hub(source))
-    stats = [file.stat() for file in files if file.exists()]
-    return [*((s.st_ino, s.st_size, s.st_mtime_ns) for s in stats), digest(list(filter(_on_hub, paths)))]
+    files = (file for source in paths if is_path(source) and not _on_hub(source) for file in _files(Path(source)))
+    stats = {file: file.stat() for file in files if file.exists()}
+    versions = [(file, stat.st_ino, stat.st_size, stat.st_mtime_ns) for file, stat in stats.items()]
+    return [*versions, digest(list(filter(_on_hub, paths)))]
 
 
 @contextmanager
@@ -149,8 +104,8 @@ def reading(name: str) -> Iterator[None]:
     except FileNotFoundError as error:
         raise ChoiceError(f"{name}: no such file.") from error
     except (IsADirectoryError, PermissionError) as error:
-        raise ChoiceError(f"{name} cannot be read: {error.strerror}.") from error
-    except (OSError, csv.Error, pa.ArrowException, pl.exceptions.PolarsError) as error:
+        raise ChoiceError(f"{name} cannot be read: {error.strerror or error}.") from error
+    except DAMAGE as error:
         reason = str(error).strip().partition("\n")[0]
         raise ChoiceError(f"{name} cannot be read. Is it cut off or damaged?\n  {reason}") from error
 
@@ -160,21 +115,31 @@ def collect(frame: pl.LazyFrame, name: str) -> pl.DataFrame:
         return frame.collect(engine="streaming")
 
 
-def open_raw_table(source: Source, wanted: Sequence[str], form: ReadOptions, ragged: bool = False) -> RawTable:
-    """Open a source by what it holds, whatever its file's ending."""
+def open_raw_table(
+    source: Source, wanted: Sequence[str], form: ReadOptions, usual: ReadOptions = AS_FOUND, ragged: bool = False
+) -> RawTable:
+    """Open a source by what it holds, whatever its file's ending. `usual` says how the training file was saved."""
     name, local = name_of(source), _local(source)
     with reading(name):
-        if not isinstance(local, Path):
-            return RawTable.of(local.lazy())
-        with local.open("rb") as file:
-            magic = file.read(4)
-        if magic == b"PAR1":
-            return RawTable.of(pl.scan_parquet(local, glob=False))
-        if magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
-            from tcnet_lightning.data_modules.io.workbooks import open_workbook
+        if isinstance(local, Path):
+            return open_file(local, name, wanted, form, usual, ragged)
+        return frames.open_frame(local)
 
-            return open_workbook(local, name, wanted, form)
-        return open_text(local, name, wanted, form, ragged)
+
+def select(table: RawTable, name: str, places: Mapping[str, int], rest: str | None = None) -> pl.LazyFrame:
+    """The columns at these places, under their keys. `rest` becomes a list of its own cell and all to its right."""
+    if rest not in places:
+        unused_list = rest is not None and table.form.delimiter
+        return table.read({**places, rest: len(table.header)}).drop(rest) if unused_list else table.read(places)
+    if later := [column for column, at in places.items() if at > places[rest]]:
+        raise ChoiceError(f"{name}: with one basket a line the items come last, but {later[0]!r} follows {rest!r}.")
+    frame = table.read(places)
+    if frame.collect_schema()[rest].is_nested():
+        return frame
+    others = {f"{rest} {at}": at for at, cell in enumerate(table.header) if at > places[rest] and CODES not in cell}
+    frame = table.read({**places, **others})
+    kinds = frame.collect_schema()
+    return frame.with_columns(pl.concat_list(as_text(c, kinds[c]) for c in (rest, *others)).alias(rest)).drop(others)
 
 
 def scan(
@@ -185,58 +150,26 @@ def scan(
     optional: Sequence[str] = (),
     numbers: Sequence[str] = (),
     rest: str | None = None,
+    trained: Conventions | None = None,
 ) -> pl.LazyFrame:
-    """Some columns of a source, under the names asked for. Those of a text file are text, as typed.
-
-    Args:
-        source: The table.
-        columns: Those that it must have.
-        form: How it is saved.
-        optional: Further columns, read where it has them.
-        numbers: Those that may be written with decimal commas.
-        rest: A column to read as a list of its own cell and all to its right.
-    """
-    name = name_of(source)
-    grid = open_raw_table(source, [*columns, *optional], form, ragged=rest is not None)
-    if not (places := locate(name, grid, columns, optional)):
-        raise ChoiceError(f"{name} has none of the columns {', '.join(map(repr, optional))}.")
-    if rest in places and (later := [column for column, at in places.items() if at > places[rest]]):
-        raise ChoiceError(f"{name}: with one basket a line the items come last, but {later[0]!r} follows {rest!r}.")
+    """Some columns of a table in no layout of ours. Those of a text file are text, with `numbers` respelt plainly."""
+    name, trained = name_of(source), trained or Conventions()
+    table = open_raw_table(source, [*columns, *optional], form, trained.options, ragged=rest is not None)
     with reading(name):
-        read = sorted(set(places.values()))
-        if rest is not None and grid.delimiter is None:
-            read += range(read[-1] + 1, len(grid.header)) if rest in places else []
-        elif rest is not None and rest not in places:
-            read.append(len(grid.header))  # the list of a ragged file goes unused
-        frame, cells = grid.read(read), {column: pl.col(str(at)) for column, at in places.items()}
-        kinds = frame.collect_schema()
-        if rest in places and not kinds[str(places[rest])].is_nested():
-            cells[rest] = pl.concat_list(
-                as_text(name, kinds[name]) for name in map(str, read[read.index(places[rest]) :])
-            )
-        frame = frame.select(cell.alias(column) for column, cell in cells.items())
-        return with_points(
-            frame, name, [column for column in numbers if column in places], form.decimal, grid.delimiter
-        )
+        frame = select(table, name, places := locate(name, table, columns, optional), rest)
+        features = {column: column for column in numbers if column in places}
+        _, respelt = quantities.settle(frame, name, features, form.decimal, table.form.delimiter, trained.columns)
+        return frame.with_columns(**respelt)
 
 
-def check_output(path: str | Path) -> None:
-    if Path(path).suffix.lower() not in (".csv", ".parquet"):
-        raise ChoiceError(f"The output {path} must end in .csv or .parquet.")
-
-
-def deliver(frame: pl.DataFrame, source: Source, output: str | Path | None = None) -> Any:
-    """Write a result if asked to, and return it: as polars for a polars `source`, and otherwise as pandas."""
-    if output is not None:
-        check_output(output)
-        if is_path(source) and Path(source).expanduser().resolve() == Path(output).expanduser().resolve():
-            raise ChoiceError(f"The output {output} is the input, which it would replace. Give it another name.")
-    return outputs.deliver(frame, source, output)
-
-
-def head(source: Source, rows: int, form: ReadOptions = AS_FOUND) -> pl.DataFrame:
-    """The first rows of every column that has a name of its own. Those of a text file are text, as typed."""
-    table = open_raw_table(source, [], form)
-    named = {name.strip(): at for at, name in enumerate(table.header) if list(table.header).count(name) == 1 and name}
-    frame = table.read(list(named.values())).select(pl.col(str(at)).alias(name) for name, at in named.items())
-    return collect(frame.head(rows), name_of(source))
+def head(source: Source, rows: int, form: ReadOptions = AS_FOUND, numbers: bool = False) -> pl.DataFrame:
+    """The first rows of every column with a name of its own: as typed, or with `numbers` respelt where that is safe."""
+    name, table = name_of(source), open_raw_table(source, [], form)
+    header = [cell.strip() for cell in table.header]
+    named = {cell: at for at, cell in enumerate(header) if cell and header.count(cell) == 1 and CODES not in cell}
+    with reading(name):
+        frame = collect(table.read(named).head(rows), name)
+    for column in frame.columns if numbers else ():
+        with suppress(ChoiceError):
+            frame = frame.with_columns(**quantities.settle(frame.lazy(), name, {column: column}, form.decimal)[1])
+    return frame

@@ -4,10 +4,11 @@ import codecs
 import csv
 import io
 import re
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from pathlib import Path
+from statistics import median
 from typing import Any
 
 import polars as pl
@@ -28,7 +29,6 @@ from tcnet_lightning.data_modules.io.headers import (
 
 BLOCK = 1 << 20
 DELIMITERS = ",;|\t"
-CELL_ENDS = re.compile(f"[{DELIMITERS}\"']")
 WINDOWS_ENCODINGS = ["utf_16", "utf_16_le", "cp1252", "cp1250", "cp1251", "cp1253", "cp932", "gb18030", "cp949"]
 
 Opener = Callable[[], pa.NativeFile]
@@ -38,24 +38,27 @@ class UnevenRows(ChoiceError):
     pass
 
 
-def open_text(path: Path, name: str, wanted: Sequence[str], form: ReadOptions, ragged: bool) -> RawTable:
+def open_text(
+    opener: Opener, name: str, wanted: Sequence[str], form: ReadOptions, usual: ReadOptions, ragged: bool
+) -> RawTable:
     """A text table, whose cells stay as typed. The rows of a `ragged` one may have any length."""
-    opener, ending = _as_utf8(path, name, form.encoding)
-    with opener() as stream:
-        top = stream.read(BLOCK).decode(errors="ignore")
-    skipped = len(codecs.BOM_UTF8) * top.startswith("\ufeff")
+    encoding = None
+    if (ending := _end_if_utf8(opener)) is None:
+        text, encoding = _decode(opener().read(), name, form.encoding or usual.encoding)
+        opener, ending = partial(pa.BufferReader, text), text[-BLOCK:]
+    top = opener().read(BLOCK).decode(errors="ignore")
     lines = list(islice(io.StringIO(top.removeprefix("\ufeff"), newline=""), TOP_ROWS))
     if not "".join(lines).strip():
         raise ChoiceError(f"{name} is empty.")
 
-    delimiter, quote = _dialect(lines, wanted)
-    delimiter = form.delimiter or delimiter
-    dialect: dict[str, Any] = {"delimiter": delimiter, "quotechar": quote, "skipinitialspace": delimiter != " "}
-    reader = csv.reader(lines, **dialect)
+    quote = _quote(lines)
+    delimiter = form.delimiter or _delimiter(lines, quote, wanted, form, usual.delimiter, ragged)
+    reader = _split(lines, delimiter, quote)
     rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
     header, first = find_header(rows, wanted, form)
     lines_above = ends[first - 1] if first else 0
-    skipped += len("".join(lines[:lines_above]).encode())
+    skipped = len(codecs.BOM_UTF8) * top.startswith("\ufeff") + len("".join(lines[:lines_above]).encode())
+    found = ReadOptions(encoding=encoding, delimiter=delimiter)
 
     def body() -> pa.NativeFile:
         stream = opener()
@@ -65,34 +68,18 @@ def open_text(path: Path, name: str, wanted: Sequence[str], form: ReadOptions, r
     if not ending.endswith((b"\n", b"\r")):
         _check_ending(name, ending.decode(errors="ignore").splitlines(), None if ragged else delimiter, quote)
     if ragged:
-        if not form.delimiter and not (first and len(header) > 1):
+        if not form.delimiter and delimiter != usual.delimiter and not (first and len(header) > 1):
             _check_unrivalled(delimiter, lines, name)
-        return _ragged(body().read().decode(), header, dialect)
+        return RawTable(header, partial(_read_ragged, body().read().decode(), delimiter, quote), found)
+    if not (data := [row for row in rows[first:] if any(row)]):
+        return RawTable.of(pl.LazyFrame(schema=dict.fromkeys(map(str, range(len(header))), pl.String)), header)
+    # R's write.table starts each row with a name that the header lacks. A stray comma must not pass for that.
+    named = all(len(row) == len(header) + 1 and row[-1] for row in data[: TOP_ROWS // 2]) and first > 0
+    if named and len({row[0] for row in data}) == len(data) and (delimiter != "," or lines[lines_above][0] == quote):
+        header = ["", *header]
     # Some programs end each row, or only the header, with a delimiter.
-    row = next((row for row in rows[first:] if any(row)), None)
-    width = len(row) if row and not any([*header[len(row) :], *row[len(header) :]]) else len(header)
-    text = _Text(name, body, width, delimiter, quote, lines_above)
-    if row is None:
-        return RawTable.of(pl.LazyFrame(schema=dict.fromkeys(map(str, range(width)), pl.String)), header)
-    return RawTable(header[:width], text.read, delimiter)
-
-
-def _as_utf8(path: Path, name: str, encoding: str | None) -> tuple[Opener, bytes]:
-    """A way to open the text as UTF-8, and its last bytes."""
-    with path.open("rb") as file:
-        compression = "gzip" if file.read(2) == b"\x1f\x8b" else None
-
-    def opener() -> pa.NativeFile:
-        return pa.input_stream(str(path), compression=compression)
-
-    if (ending := _end_if_utf8(opener)) is not None:
-        return opener, ending
-    raw = opener().read()
-    try:
-        converted = raw.decode(encoding or _guess_encoding(raw, name)).encode()
-    except (UnicodeError, LookupError) as error:
-        raise ChoiceError(f"{name} is cut off, or needs another `encoding`: {error}.") from error
-    return lambda: pa.BufferReader(converted), converted[-BLOCK:]
+    width = len(header) if any([*header[len(data[0]) :], *data[0][len(header) :]]) else len(data[0])
+    return RawTable(header[:width], _Body(name, body, width, delimiter, quote, lines_above).read, found)
 
 
 def _end_if_utf8(opener: Opener) -> bytes | None:
@@ -110,6 +97,16 @@ def _end_if_utf8(opener: Opener) -> bytes | None:
     return None if decoder.getstate()[0] else ending
 
 
+def _decode(raw: bytes, name: str, encoding: str | None) -> tuple[bytes, str]:
+    """The text as UTF-8, and the encoding that it had. Zero bytes mean UTF-16, whatever was expected."""
+    if not encoding or (b"\0" in raw) != bool(re.search("16$|utf.?(16|32)", encoding.lower())):
+        encoding = _guess_encoding(raw, name)
+    try:
+        return raw.decode(encoding).encode(), encoding
+    except (UnicodeError, LookupError) as error:
+        raise ChoiceError(f"{name} is cut off, or needs another `encoding`: {error}.") from error
+
+
 def _guess_encoding(raw: bytes, name: str) -> str:
     from charset_normalizer import from_bytes
 
@@ -118,35 +115,48 @@ def _guess_encoding(raw: bytes, name: str) -> str:
     # A few accents fit many code pages equally well, and of those the Western one is by far the commonest.
     match = next((match for match in matches if "cp1252" in match.could_be_from_charset), matches.best())
     if match is None:
-        raise ChoiceError(
-            f"{name} is damaged, needs its `encoding` set, or is none of CSV, gzipped CSV, Parquet and xlsx."
-        )
+        raise ChoiceError(f"{name} is damaged, needs its `encoding` set, or is in no format that can be read.")
     encoding = "cp1252" if "cp1252" in match.could_be_from_charset else match.encoding
     if example := re.search(r"\w{0,20}[^\x00-\x7f]\w{0,20}", str(match)):
         console.note(f"{name} is read as {encoding}. If {example[0]!r} looks wrong, set `encoding`.")
     return encoding
 
 
-def _dialect(lines: Sequence[str], wanted: Sequence[str]) -> tuple[str, str]:
-    """The delimiter and the quote, from the header or else a typical line: titles and odd cells mislead a sniffer."""
-    import duckdb
+def _split(lines: Iterable[str], delimiter: str, quote: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=delimiter, quotechar=quote, skipinitialspace=delimiter != " ", strict=strict)
 
-    header = max(lines, key=lambda line: held(CELL_ENDS.split(line), wanted))
-    parted = sorted((count, line) for line in lines if (count := sum(map(line.count, DELIMITERS))))
-    line = header if held(CELL_ENDS.split(header), wanted) > 1 or not parted else parted[len(parted) // 2][1]
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as connection:
-        path = Path(folder, "line.csv")
-        path.write_text(line.rstrip("\r\n") + "\n", encoding="utf-8")
-        query = "SELECT Delimiter, Quote FROM sniff_csv(?, all_varchar=true, ignore_errors=true)"
-        delimiter, quote = connection.execute(query, [str(path)]).fetchall()[0]
-    return delimiter, "'" if quote == "'" else '"'
+
+def _quote(lines: Sequence[str]) -> str:
+    """Single quotes count only where the first line, or most lines, have a whole cell in them."""
+    single = [bool(re.search(rf"(^|[{DELIMITERS}])'[^']*'([{DELIMITERS}]|\s*$)", line)) for line in lines]
+    return "'" if (single[0] or median(single)) and sum(single) > sum('"' in line for line in lines) else '"'
+
+
+def _delimiter(
+    lines: Sequence[str], quote: str, wanted: Sequence[str], form: ReadOptions, usual: str | None, ragged: bool
+) -> str:
+    """The one whose header holds the most wanted columns, and then the one under which the most rows fit it."""
+
+    def score(delimiter: str) -> tuple[float, ...]:
+        rows = [row for row in _split(lines, delimiter, quote) if row]
+        header, first = find_header(rows, wanted, form)
+        found = held(header, wanted)
+        if delimiter == " " and not (first and found > 1) and not re.match(r'"[^"]*" "', lines[0]):
+            return (-1,)  # names and titles hold spaces too
+        if ragged:
+            fitting = sum(len(row) >= max(len(header), 2) for row in rows)
+            return found, len(header) == 1 and delimiter == usual, fitting
+        fitting = sum(len(row) - len(header) in (0, 1 if len(header) > 1 else 0) for row in rows)
+        return found, fitting if found or len(header) > 1 else 0, median(map(len, rows))
+
+    return max(dict.fromkeys([usual or ",", *DELIMITERS, " "]), key=score)
 
 
 def _check_unrivalled(delimiter: str, lines: Sequence[str], name: str) -> None:
     """Where lines may have any length, a wrong delimiter would go unnoticed."""
     counts = {mark: sum(mark in re.sub('"[^"]*"', "", line) for line in lines) for mark in DELIMITERS}
     if rivals := [mark for mark, count in counts.items() if mark != delimiter and count >= max(counts[delimiter], 1)]:
-        raise ChoiceError(f"{name}: its items may be parted by {delimiter!r} or by {rivals[0]!r}. Set `delimiter`.")
+        raise ChoiceError(f"{name}: its items may be separated by {delimiter!r} or by {rivals[0]!r}. Set `delimiter`.")
 
 
 def _check_ending(name: str, lines: Sequence[str], delimiter: str | None, quote: str) -> None:
@@ -159,29 +169,29 @@ def _check_ending(name: str, lines: Sequence[str], delimiter: str | None, quote:
     console.note(f"{name} ends without a line break. Check that it is not cut off: {last_line[-40:]!r}")
 
 
-def _ragged(text: str, header: Sequence[str], dialect: dict[str, Any]) -> RawTable:
+def _read_ragged(text: str, delimiter: str, quote: str, places: Mapping[str, int]) -> pl.LazyFrame:
     """The last of the columns read is a list: its cell and all that follow."""
-    cells = pl.Series("cells", pa.array(csv.reader(io.StringIO(text, newline=""), strict=True, **dialect)))
-    frame = pl.LazyFrame(cells.cast(pl.List(pl.String))).filter(pl.first().list.join("").str.strip_chars() != "")
-
-    def read(places: Sequence[int]) -> pl.LazyFrame:
-        last, row = max(places), pl.first().list
-        return frame.select(
-            **{str(at): row.slice(at) if at == last else row.get(at, null_on_oob=True) for at in places}
-        )
-
-    return RawTable(header, read, dialect["delimiter"])
+    rows = pl.Series(pa.array(_split(io.StringIO(text, newline=""), delimiter, quote, strict=True)))
+    last, row = max(places.values()), pl.first().list
+    frame = pl.LazyFrame(rows.cast(pl.List(pl.String))).filter(row.join("").str.strip_chars() != "")
+    return frame.select(
+        (row.slice(at) if at == last else row.get(at, null_on_oob=True)).alias(name) for name, at in places.items()
+    )
 
 
-class _Text:
+@dataclass(frozen=True)
+class _Body:
     """The rows below a header, read afresh each time that their lazy frame is collected."""
 
-    def __init__(self, name: str, body: Opener, width: int, delimiter: str, quote: str, lines_above: int) -> None:
-        self.name, self.body, self.width, self.lines_above = name, body, width, lines_above
-        self.delimiter, self.quote = delimiter, quote
+    name: str
+    opener: Opener
+    width: int
+    delimiter: str
+    quote: str
+    lines_above: int
 
-    def read(self, places: Sequence[int]) -> pl.LazyFrame:
-        names = [str(at) for at in dict.fromkeys(places)]
+    def read(self, places: Mapping[str, int]) -> pl.LazyFrame:
+        names = [str(at) for at in dict.fromkeys(places.values())]
 
         def source(columns: list[str] | None, keep: pl.Expr | None, most: int | None, _: Any) -> Iterator[pl.DataFrame]:
             for frame in self._blocks(names):
@@ -191,12 +201,13 @@ class _Text:
                 if most == 0:
                     return
 
-        return register_io_source(source, schema=dict.fromkeys(names, pl.String))
+        frame = register_io_source(source, schema=dict.fromkeys(names, pl.String))
+        return frame.select(pl.col(str(at)).alias(name) for name, at in places.items())
 
     def _blocks(self, names: list[str]) -> Iterator[pl.DataFrame]:
         odd_rows: list[Any] = []
 
-        def judge(row: Any) -> str:
+        def on_uneven_row(row: Any) -> str:
             if not row.text.strip(f' \t\x1a"{self.delimiter}'):
                 return "skip"
             odd_rows.append(row)
@@ -207,7 +218,10 @@ class _Text:
         options = {
             "read_options": pyarrow.csv.ReadOptions(use_threads=False, block_size=BLOCK, column_names=every),
             "parse_options": pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter, quote_char=self.quote, newlines_in_values=True, invalid_row_handler=judge
+                delimiter=self.delimiter,
+                quote_char=self.quote,
+                newlines_in_values=True,
+                invalid_row_handler=on_uneven_row,
             ),
             "convert_options": pyarrow.csv.ConvertOptions(
                 check_utf8=False,
@@ -219,7 +233,7 @@ class _Text:
         }
         last_cell = ""
         try:
-            blocks = iter(pyarrow.csv.open_csv(self.body(), **options))
+            blocks = iter(pyarrow.csv.open_csv(self.opener(), **options))
             while several := list(islice(blocks, 16)):  # Arrow is fastest on small blocks, and polars on large ones
                 if len(frame := pl.DataFrame(pa.concat_batches(several))):
                     last_cell = frame[every[-1]][-1] or ""

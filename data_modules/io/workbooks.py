@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import fastexcel
 import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError, nearest
@@ -19,6 +18,8 @@ from tcnet_lightning.data_modules.io.headers import (
 
 def open_workbook(path: Path, name: str, wanted: Sequence[str], form: ReadOptions) -> RawTable:
     """The sheet that `form` names, or else the one that holds the wanted columns."""
+    import fastexcel
+
     try:
         book = fastexcel.read_excel(path.read_bytes())
         if form.sheet is not None and form.sheet not in book.sheet_names:
@@ -37,9 +38,10 @@ def open_workbook(path: Path, name: str, wanted: Sequence[str], form: ReadOption
         header, first = headers[sheet]
         # With the header out of the way, numbers and dates keep their type and their precision.
         cells = book.load_sheet(sheet, header_row=None, skip_rows=first, schema_sample_rows=None).to_polars()
+        texts = book.load_sheet(sheet, header_row=None, skip_rows=first, dtypes="string").to_polars()
     except fastexcel.FastExcelError as error:
         raise ChoiceError(
-            f"{name} is cut off or damaged, or is a zip archive to unpack first.\n  {str(error).splitlines()[0]}"
+            f"{name} is cut off or damaged, or is no workbook.\n  {str(error).splitlines()[0]}"
         ) from error
     if len(header) != cells.width:
         raise ChoiceError(f"{name} has {cells.width} columns, but `columns` names {len(header)}.")
@@ -47,4 +49,6 @@ def open_workbook(path: Path, name: str, wanted: Sequence[str], form: ReadOption
     whole = [c.name for c in cells if c.dtype.is_float() and ((c == c.round()) & (c.abs() < 2**53)).all()]
     days = [c.name for c in cells if c.dtype == pl.Datetime and (c == c.dt.truncate("1d")).all()]
     cells = cells.with_columns(pl.col(whole).cast(pl.Int64), pl.col(days).cast(pl.Date))
-    return RawTable.of(without_empty_rows(cells.cast({pl.Null: pl.String})).lazy(), header)
+    # Among numbers, the reader drops words such as None and NA, which may be ids.
+    worded = [c for c in texts if c.null_count() < cells[c.name].null_count() and not cells[c.name].dtype.is_float()]
+    return RawTable.of(without_empty_rows(cells.with_columns(worded).cast({pl.Null: pl.String})), header)

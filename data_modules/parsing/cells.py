@@ -1,18 +1,21 @@
 """What the cells of a column mean: numbers, yes or no, or labels."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from tcnet_lightning.core.errors import ChoiceError
 
-MISSING_WORDS = ["", "na", "n/a", "#n/a", "nan", "null", "none"]
+MISSING_WORDS = ["", ".", "na", "n/a", "#n/a", "nan", "null", "none"]
+EMPTY_LEVEL = r"^(NULL|NaN|nan|#N/A|\.)$"
 YES_NO = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
-DECORATED = r"^[-+−(]?\p{Sc}?\s?[-+−]?\d[\d.,'\s]*(\p{Sc}|%)?\)?$"
-"""A number with a currency, a percent sign or the like: a column of these is no column of categories."""
+FLAG_FAMILIES = {"ny": {"n", "y", "no", "yes"}, "ft": {"f", "t", "false", "true"}}
 
 
 @dataclass(frozen=True)
@@ -32,20 +35,32 @@ class Labels:
         return self.names.gather(self.codes)
 
     def among(self, *names: str) -> np.ndarray:
-        return self.names.is_in(list(names)).to_numpy()[self.codes]
+        found = pc.is_in(self.names.to_arrow(), pa.array(names, pa.large_string()))
+        return found.to_numpy(zero_copy_only=False)[self.codes]
 
-    def renamed(self, names: pl.Series) -> Self:
+    def renamed(self, names: pl.Series) -> "Labels":
         """With another name for each name. Names that become equal are merged."""
-        ordered = names.to_frame("name").with_row_index().sort(pl.col("name").str.len_bytes(), "name")
-        positions = np.empty(len(names), np.int32)
-        positions[ordered["index"]] = ordered["name"].rle_id()
-        return type(self)(positions[self.codes], ordered["name"].unique(maintain_order=True))
+        return _sorted(self.codes, names.to_arrow())
+
+
+def _sorted(codes: np.ndarray, names: pa.Array) -> Labels:
+    """This and its callers use Arrow, whose calls cost a tenth of polars' on the few rows of one request."""
+    keys = pa.record_batch([pc.binary_length(names), names], names=["length", "name"])
+    order = pc.sort_indices(keys, [("length", "ascending"), ("name", "ascending")])
+    merged = names.take(order).dictionary_encode()
+    positions = np.empty(len(names), np.int32)
+    positions[order.to_numpy()] = merged.indices.to_numpy()
+    return Labels(positions[codes], pl.Series("name", merged.dictionary))
 
 
 def as_text(column: str, kind: pl.DataType) -> pl.Expr:
     if kind.is_float():  # pandas turns whole numbers into floats as soon as one is missing
         return pl.col(column).fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return pl.col(column).cast(pl.String).str.strip_chars().str.normalize("NFC")
+
+
+def is_number(kind: pl.DataType) -> bool:
+    return kind.is_numeric() or kind == pl.Boolean
 
 
 def is_plain(kind: pl.DataType) -> bool:
@@ -58,47 +73,51 @@ def labels(column: pl.Series) -> Labels:
         raise ChoiceError(
             f"Column {column.name.removeprefix('label:')!r} holds {column.dtype}, not one plain value a cell."
         )
-    if not len(column):
-        return Labels(np.zeros(0, np.int32), pl.Series(dtype=pl.String))
-    distinct = column.unique()
-    small = column.dtype.is_integer() and distinct.cast(pl.Float64).is_between(0, 4.0 * len(column)).all()
-    if small or column.dtype in (pl.Categorical, pl.Enum):  # a table of their codes is much faster than a join
-        known, cells = (
-            (values.to_physical().cast(pl.Int32) + 1).fill_null(0).to_numpy() for values in (distinct, column)
-        )
-        positions = np.empty(known.max() + 1, np.int32)
-        positions[known] = np.arange(len(known))
-        codes = positions[cells]
-    else:
-        codes = column.replace_strict(distinct, np.arange(len(distinct)), return_dtype=pl.Int32).to_numpy()
-    text = distinct.to_frame("id").select(as_text("id", column.dtype)).to_series()
-    return Labels(codes, text).renamed(text.fill_null(""))
+    column = column.cast(pl.String) if column.dtype in (pl.Null, pl.Decimal, pl.Int128) else column
+    encoded = column.to_physical().to_arrow().dictionary_encode(null_encoding="encode")
+    codes, rows = encoded.indices.to_numpy(), np.empty(len(encoded.dictionary), np.uint32)
+    rows[codes] = np.arange(len(codes), dtype=np.uint32)
+    distinct = column.gather(pl.Series(rows))
+    if column.dtype.is_float():
+        distinct = distinct.to_frame("id").select(as_text("id", column.dtype)).to_series()
+    text = pc.utf8_trim_whitespace(distinct.cast(pl.String).to_arrow().fill_null(""))
+    return _sorted(codes, pc.utf8_normalize(text, "NFC"))
 
 
 def levels(column: Labels) -> Labels:
     """The levels of a categorical feature, which must match however a program has saved them: 3.0 is 3."""
-    names = column.names.str.replace(r"^(-?\d+)\.0+$", "$1").str.replace(r"^(NULL|NaN|nan|#N/A)$", "")
-    lower = names.str.to_lowercase()
-    return column.renamed(lower.zip_with(lower.is_in(["true", "false"]), names))
+    names = column.names.to_arrow()
+    for pattern, level in (
+        (r"^(-?\d+)\.0+$", r"\1"),
+        (EMPTY_LEVEL, ""),
+        ("(?i)^true$", "true"),
+        ("(?i)^false$", "false"),
+    ):
+        names = pc.replace_substring_regex(names, pattern, level)
+    return _sorted(column.codes, names)
+
+
+def flag_letters(names: pl.Series) -> str | None:
+    """For a column of flags, the pair of letters that it uses, or "" for words. F, Y, T, N are no flags."""
+    spelt = names.str.to_lowercase()
+    found = set(spelt.filter(~spelt.is_in(MISSING_WORDS)).head(4 * len(YES_NO)))
+    if found and found <= {"true", "false", "yes", "no", "0", "1", "0.0", "1.0"}:
+        return ""
+    return next((letters for letters, family in FLAG_FAMILIES.items() if found and found <= family), None)
 
 
 def numbers(column: Labels) -> tuple[np.ndarray, np.ndarray]:
     """Each row's number (NaN where there is none), and whether its cell holds a word instead."""
     names = column.names.str.to_lowercase().str.replace("−", "-", literal=True)
-    missing = names.is_in(MISSING_WORDS)
-    if (missing | names.is_in(list(YES_NO))).all():
-        values = names.replace_strict(YES_NO, default=None, return_dtype=pl.Float64)
-    else:
-        spelt_out = names.replace({word: str(value) for word, value in YES_NO.items() if len(word) > 1})
-        zero_or_one = spelt_out.filter(~missing).cast(pl.Float64, strict=False).is_in([0.0, 1.0]).all()
-        values = (spelt_out if zero_or_one else names).cast(pl.Float64, strict=False)
-    return values.to_numpy()[column.codes], (values.is_null() & ~missing).to_numpy()[column.codes]
+    if flag_letters(names) is not None:
+        names = names.replace({word: str(value) for word, value in YES_NO.items()})
+    values = names.cast(pl.Float64, strict=False)
+    return values.to_numpy()[column.codes], (values.is_null() & ~names.is_in(MISSING_WORDS)).to_numpy()[column.codes]
 
 
 def is_text(column: Labels, values: np.ndarray, words: np.ndarray) -> bool:
     """Whether words outnumber numbers, among the cells and among the distinct values too."""
-    decorated = column.names.str.contains(DECORATED).to_numpy()[column.codes]
-    numeric, words = ~np.isnan(values) | decorated, words & ~decorated
+    numeric = ~np.isnan(values)
     distinct_words, distinct_numbers = (len(np.unique(column.codes[rows])) for rows in (words, numeric))
     return bool(words.sum() > numeric.sum() and distinct_words > distinct_numbers)
 
@@ -108,6 +127,14 @@ def comparable(cell: pl.Expr) -> pl.Expr:
     text = cell.cast(pl.String).fill_null("").str.strip_chars().str.normalize("NFC").str.to_lowercase()
     words = {word: f"{value:g}" for word, value in YES_NO.items() if len(word) > 1}
     return text.str.replace(r"^(-?\d+)[.,]0+$|^(\d{4}-\d\d-\d\d) 00:00:00(\.0+)?$", "$1$2").replace(words)
+
+
+def is_among(cell: pl.Expr, values: Sequence[object]) -> pl.Expr:
+    """Whether a cell is one of a config's values. Text must be spelt alike (010 is not 10), and numbers be equal."""
+    texts = comparables(values)
+    unpadded = [re.sub(r"^0+(?=\d+$)|(?<=\.\d)(\d*?)0+$", r"\1", text) for text in texts]
+    text, is_numeric = comparable(cell), pl.dtype_of(cell).matches(pl.selectors.numeric())
+    return text.is_in(texts) | (is_numeric & text.is_in(unpadded))
 
 
 def comparables(values: Sequence[object]) -> list[str]:

@@ -1,28 +1,27 @@
 """Columns derived by SQL expressions."""
 
+import io
 import re
 from collections.abc import Mapping
+from functools import lru_cache
+from itertools import combinations
 
 import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.data_modules.io.sources import collect
 from tcnet_lightning.data_modules.parsing import cells
+from tcnet_lightning.data_modules.parsing.quantities import ColumnFormat
 
 INPUT = "input:"
-ACROSS_ROWS = r"\)\s*over\b|\b(avg|sum|min|max|count|median|first|last|corr|(std|var|covar|quantile)\w*)\s*\("
+"""Precedes the name of each column that holds an input as the formulas saw it."""
 
 
+@lru_cache(maxsize=1024)
 def parse(column: str, text: str) -> pl.Expr:
     # Formulas travel in checkpoints, and a query could read other files.
     words = re.sub(r"'[^']*'|\"[^\"]*\"|\bextract\s*\(\s*\w+\s+from\b", " ", text.lower())
     if re.search(r"\b(select|from|table)\b", words):
         raise ChoiceError(f"`derive` for {column!r} must be an expression of one row's columns, not a query.")
-    if re.search(ACROSS_ROWS, words):
-        raise ChoiceError(
-            f"`derive` for {column!r} must be an expression of one row's columns. One over several rows would mean "
-            "something else in each table to predict on."
-        )
     try:
         return pl.sql_expr(text)
     except pl.exceptions.PolarsError as error:
@@ -33,28 +32,72 @@ def inputs(column: str, text: str) -> list[str]:
     return list(dict.fromkeys(parse(column, text).meta.root_names()))
 
 
-def apply(frame: pl.LazyFrame, name: str, formulas: Mapping[str, pl.Expr]) -> pl.LazyFrame:
-    """Add the derived columns. Each formula sees the file's own columns, as numbers unless they hold text."""
-    used = dict.fromkeys(column for formula in formulas.values() for column in formula.meta.root_names())
-    read, derived = collect(frame, name), []
-    values = read.with_columns(_typed(read[column], name) for column in used)
-    for column, formula in formulas.items():
+def compute(
+    typed: pl.DataFrame,
+    respelt: pl.DataFrame,
+    name: str,
+    derive: Mapping[str, str],
+    formats: Mapping[str, ColumnFormat],
+) -> dict[str, pl.Series]:
+    """The derived columns and their inputs, from a table as `typed` and with its numbers `respelt`.
+
+    Each input has the type of its format, whatever this table holds. An empty cell is NULL.
+    """
+    results = {}
+    for column, text in derive.items():
+        used = inputs(column, text)
         try:
-            derived.append(values.with_columns(formula.alias(column))[column])
+            as_text = _text_inputs(column, text, tuple(formats[source] for source in used))
+            values = [_text(typed[c]) if c in as_text else _numbers(respelt[c], name) for c in used]
+            results[column] = typed.with_columns(values).with_columns(parse(column, text).alias(column))[column]
         except pl.exceptions.PolarsError as error:
             reason = str(error).strip().partition("\n")[0]
             raise ChoiceError(f"{name}: `derive` cannot compute {column!r}: {reason}") from error
-    return read.with_columns(*derived, *(values[column].alias(INPUT + column) for column in used)).lazy()
+        results |= {INPUT + source.name: source for source in values}
+    return results
 
 
-def _typed(column: pl.Series, name: str) -> pl.Series:
-    if column.dtype.is_numeric():
-        return column.cast(pl.Float64)  # or else SQL would round a quotient
+@lru_cache(maxsize=1024)
+def _text_inputs(column: str, text: str, formats: tuple[ColumnFormat, ...]) -> frozenset[str]:
+    """The text columns, and those flags or amounts that the formula treats as text, as in `member = 'Y'`."""
+    formula, used = parse(column, text), dict(zip(inputs(column, text), formats, strict=True))
+    always = frozenset(source for source, form in used.items() if form.kind == "text")
+    either = [source for source, form in used.items() if form.kind in ("flag", None) or form.unit]
+    errors = []
+    for count in (*range(min(len(either), 4)), len(either)):
+        for chosen in map(always.union, combinations(either, count)):
+            schema = pl.Schema({source: pl.String if source in chosen else pl.Float64 for source in used})
+            try:
+                pl.DataFrame(schema=schema).clear(1).select(formula)
+            except pl.exceptions.PolarsError as error:
+                errors.append(error)
+                continue
+            if not _is_row_wise(formula, schema):
+                raise ChoiceError(
+                    f"`derive` for {column!r} must be an expression of one row's columns. One over several rows "
+                    "would mean something else in each table to predict on."
+                )
+            return chosen
+    raise errors[0]
+
+
+def _is_row_wise(formula: pl.Expr, schema: pl.Schema) -> bool:
+    """Polars judges the formula's structure. It would object to DATE(day) for lacking a format, so that gets one."""
+    tree = formula.meta.serialize(format="json").replace('"format":null', '"format":"%F"')
+    return pl.Expr.deserialize(io.StringIO(tree), format="json").meta.is_row_separable(schema=schema)
+
+
+def _text(column: pl.Series) -> pl.Series:
     labels = cells.labels(column)
-    numbers, words = cells.numbers(labels)
-    if cells.is_text(labels, numbers, words):
-        return labels.text().alias(column.name)
+    return labels.text().set(pl.Series(cells.levels(labels).among("")), None).alias(column.name)
+
+
+def _numbers(column: pl.Series, name: str) -> pl.Series:
+    if cells.is_number(column.dtype):
+        return column.cast(pl.Float64).fill_nan(None)  # as integers, SQL would round a quotient
+    labels = cells.labels(column)
+    values, words = cells.numbers(labels)
     if words.any():
         cell = labels[words].text()[0]
-        raise ChoiceError(f"{name}: column {column.name!r} holds {cell!r} among numbers. Mend or empty such cells.")
-    return pl.Series(column.name, numbers, nan_to_null=True)
+        raise ChoiceError(f"{name}: column {column.name!r} holds {cell!r} among numbers. Fix or empty such cells.")
+    return pl.Series(column.name, values, nan_to_null=True)

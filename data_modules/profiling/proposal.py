@@ -66,7 +66,7 @@ def _sample(source: Source) -> tuple[pl.DataFrame, list[str] | None]:
     names = [f"column{at + 1}" for at in range(len(grid.header))] if numbers > len(grid.header) / 2 else None
     grid = sources.open_raw_table(source, [], sources.ReadOptions(columns=names)) if names else grid
     named = {cell.strip(): at for at, cell in enumerate(grid.header) if cell.strip()}
-    rows = sources.collect(grid.read(list(named.values())).head(SAMPLE_ROWS), name)
+    rows = sources.collect(grid.read({str(at): at for at in named.values()}).head(SAMPLE_ROWS), name)
     if not len(rows):
         raise ChoiceError(f"{name} has no rows.")
     flat = {column: rows[str(at)] for column, at in named.items() if cells.is_plain(rows[str(at)].dtype)}

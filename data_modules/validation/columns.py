@@ -11,7 +11,8 @@ from tcnet_lightning.data_modules.parsing import cells
 from tcnet_lightning.data_modules.parsing.cells import Labels
 from tcnet_lightning.data_modules.validation.rows import Rows
 
-PLAINLY_MISSING = ["", "NA", "NULL"]
+PLAINLY_MISSING = ["", "NA", "NULL", "."]
+SMALL_TABLE = 1000
 
 
 def read_columns(
@@ -33,7 +34,7 @@ def read_columns(
             return cell.cast(pl.Float64, strict=False).is_null() & cell.is_not_null() & ~cell.is_in(PLAINLY_MISSING)
 
         text = [name for name in as_numbers if kinds[name] == pl.String]
-        plain = text + [name for name in as_numbers if kinds[name].is_numeric() or kinds[name] == pl.Boolean]
+        plain = text + [name for name in as_numbers if cells.is_number(kinds[name])]
         first, parsed = _stream(
             rows.frame,
             [compact(name).alias(f"label:{name}") for name in as_labels]
@@ -48,14 +49,15 @@ def read_columns(
 
 def _stream(frame: pl.LazyFrame, kept: list[pl.Expr], numbers: list[str]) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
     """Numbers go into arrays that grow in place. Collected by polars first, they would take their memory twice."""
-    kinds = {name: pl.Float32 if frame.collect_schema()[name] == pl.Float32 else pl.Float64 for name in numbers}
+    schema = frame.collect_schema()
+    kinds = {name: pl.Float32 if schema[name] == pl.Float32 else pl.Float64 for name in numbers}
     query = frame.select(*kept, *(pl.col(name).cast(kinds[name], strict=False).alias(f"#{name}") for name in numbers))
     arrays = {name: array("f" if kinds[name] == pl.Float32 else "d") for name in numbers}
-    parts = [pl.DataFrame(schema=frame.select(kept).collect_schema())]
-    for part in query.collect_batches(engine="streaming"):
-        parts.append(part.select(parts[0].columns))
+    first, parts = query.head(SMALL_TABLE).collect(), []  # starting a stream takes longer than reading a few rows
+    for part in query.collect_batches(engine="streaming") if len(first) == SMALL_TABLE else [first]:
+        parts.append(pl.DataFrame(part.get_columns()[: len(kept)]))
         for name, values in arrays.items():
-            values.frombytes(part[f"#{name}"].to_numpy().data.cast("B"))
+            values.frombytes(part[f"#{name}"].to_numpy().tobytes())
     return pl.concat(parts), {name: np.frombuffer(values, values.typecode) for name, values in arrays.items()}
 
 

@@ -71,3 +71,23 @@ def test_dates_that_would_sort_wrongly_need_a_format(spelling):
 def test_numbers_that_only_resemble_such_dates_are_times():
     for first in 2019, 12019, 20191201:
         assert splits([first + step for step in range(5)]) == [0, 0, 0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("times", "spelling"),
+    [
+        (["020623", "150523", "010723", "300423", "200523"], "%d%m%y"),
+        ([20623, 150523, 10723, 300423, 200523], "%d%m%y"),
+        (["010224", "111523", "020124", "103023", "122023"], "%m%d%y"),
+        (["2023.11", "2023.9", "2023.12", "2023.1", "2023.10"], "%Y.%m"),
+    ],
+)
+def test_numbers_that_are_dates_need_a_format(times, spelling):
+    with pytest.raises(ChoiceError, match="`date_format`"):
+        splits(times)
+    assert splits(times, date_format=spelling) == [1, 0, 2, 0, 0]
+
+
+def test_a_month_that_lost_its_zero_is_refused():
+    with pytest.raises(ChoiceError, match="October"):
+        splits([2023.9, 2023.10, 2023.11, 2023.12, 2024.1], date_format="%Y.%m")

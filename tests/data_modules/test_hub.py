@@ -45,3 +45,22 @@ def test_one_file_of_a_data_set():
 def test_an_address_that_leads_nowhere(address, message):
     with pytest.raises(ChoiceError, match=message):
         splits(address)
+
+
+def test_a_subset_with_a_dot_keeps_its_class_labels():
+    Path("shop/trips").mkdir(parents=True)
+    names = ["bike", "bus", "car", "train", "walk"]
+    coded = datasets.Dataset.from_pandas(trips(10).to_pandas()).class_encode_column("mode")
+    coded.to_parquet("shop/trips/all.parquet")
+    Path("shop/trips/README.md").write_text("---\nconfigs:\n- config_name: v1.0\n  data_files: all.parquet\n---\n")
+    assert sorted(LongTable("hf://shop/trips/v1.0", **TRIP_COLUMNS).checked().item.names) == names
+
+
+@pytest.mark.parametrize("revision", ["refs/pr/1", "refs%2Fpr%2F1"])
+def test_a_pull_request_is_a_revision(revision):
+    cached, commit = Path("hub/datasets--shop--trips"), "b" * 40
+    (cached / "refs/refs/pr").mkdir(parents=True)
+    (cached / "refs/refs/pr/1").write_text(commit)
+    (cached / "snapshots" / commit).mkdir(parents=True)
+    trips(10).write_csv(cached / "snapshots" / commit / "all.csv")
+    assert splits(f"hf://shop/trips@{revision}/all.csv") == {"train": 6, "val": 2, "test": 2}

@@ -112,7 +112,6 @@ def test_cyrillic_is_detected():
         (gzip.compress(CLEAN.encode())[:-6], "cut off"),
         (CLEAN.encode("utf-16")[:-1], "cut off|damaged"),
         (CLEAN.replace("\n", ",cost\n"), "'cost' more than once, as columns 3 and 5"),
-        (CLEAN.replace("1.5", "$1.5").replace("1200", "$1200").replace(",3,", ",$3,"), r"holds '\$3'"),
         (CLEAN.partition("\n")[0], "no rows"),
         ("", "is empty"),
         (bytes(range(256)) * 20, "t.csv"),

@@ -1,0 +1,169 @@
+"""Numbers written with decimal commas, grouped digits or units, and the format that training settles for them."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+import polars as pl
+
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.data_modules.parsing import cells, units
+
+SAMPLE_ROWS = 50_000
+OTHER_MARK = {".": ",", ",": "."}
+CUSTOMARY_MARK: Mapping[str | None, str] = {",": ".", ";": ","}  # by delimiter
+SPACERS = "\\s'\u2019"
+AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+
+Kind = Literal["number", "flag", "text"]
+
+
+@dataclass(frozen=True)
+class ColumnFormat:
+    """How a column is written. A wide table's columns of one feature share a format."""
+
+    kind: Kind | None = None  # None where every cell is empty
+    unit: str = ""  # for a flag, its letters: "ny" or "ft"
+    decimal: str | None = None
+    delimiter: str | None = None  # of the file that it was settled from
+
+
+def settle(
+    frame: pl.LazyFrame,
+    name: str,
+    features: Mapping[str, str],
+    decimal: str | None = None,
+    delimiter: str | None = None,
+    trained: Mapping[str, ColumnFormat] | None = None,
+    may_be_text: Collection[str] = (),
+) -> tuple[dict[str, ColumnFormat], dict[str, pl.Expr]]:
+    """The format of each feature, and the columns that need it respelt as plain numbers such as 1234.5.
+
+    A cell such as 1,234 has two readings. The rest of its column decides, or else `decimal`, or else the other
+    columns where they differ from training, or else training. Cells that are no numbers stay for the checks to report.
+
+    Args:
+        frame: The table.
+        name: What messages call it.
+        features: For each column that may hold numbers, the feature that it belongs to.
+        decimal: The mark that the user gives for this table.
+        delimiter: That of its file.
+        trained: The formats that training settled, unless this is training.
+        may_be_text: Features that only formulas read. They are text where their units differ.
+    """
+    known, kinds = trained or {}, frame.collect_schema()
+    formats = {feature: known.get(feature, ColumnFormat()) for feature in features.values()}
+    unsettled = [column for column, feature in features.items() if formats[feature].kind != "text"]
+    written = [column for column in unsettled if cells.is_plain(kinds[column]) and not cells.is_number(kinds[column])]
+    typed = [column for column in unsettled if cells.is_number(kinds[column]) and not formats[features[column]].kind]
+    if not written and not typed:
+        return formats, {}
+
+    def gather(columns: Sequence[str], table: pl.DataFrame) -> dict[str, cells.Labels]:
+        groups = {features[c]: [other for other in columns if features[other] == features[c]] for c in columns}
+        texts = {key: pl.concat(table[c].explode().cast(pl.String) for c in group) for key, group in groups.items()}
+        return {feature: cells.labels(text) for feature, text in texts.items()}
+
+    sample = frame.select(*written, *typed).head(SAMPLE_ROWS).collect()
+    for feature, values in (gather(typed, sample) | gather(written, sample)).items():
+        if not formats[feature].kind:
+            formats[feature] = _kind_and_unit(values, name, feature, feature in may_be_text)
+    written = [column for column in written if formats[features[column]].kind != "text"]
+    found = {feature: values.names for feature, values in gather(written, sample).items()}
+    shown = {feature: _marks_shown(values) for feature, values in found.items()}
+    if len(sample) == SAMPLE_ROWS and delimiter not in (",", None) and written and not any(shown.values()):
+        whole = frame.select(pl.col(written).unique().implode()).collect(engine="streaming")
+        found = {feature: values.names for feature, values in gather(written, whole).items()}
+        shown = {feature: _marks_shown(values) for feature, values in found.items()}
+
+    changed = _only(mark for feature, marks in shown.items() for mark in marks if mark != formats[feature].decimal)
+    overall = _only(mark for marks in shown.values() for mark in marks)
+    for feature, values in found.items():
+        _refuse_other_flags(values, formats[feature], name, feature)
+        sources = [formats[feature]] if formats[feature].decimal else known.values()
+        usual = _only(form.decimal for form in sources if _carries_over(form, delimiter))
+        mark = _only(shown[feature]) or decimal or changed or usual or overall
+        doubted = delimiter not in (",", None) or formats[feature].decimal == "," or len(shown[feature]) > 1
+        mark = mark or _default_mark(values, doubted, name, feature)
+        formats[feature] = replace(formats[feature], decimal=mark, delimiter=delimiter)
+    odd = {feature for feature, values in found.items() if values.str.contains(r"\d[^\d.eE]|^[^\d\-].*\d|^,").any()}
+    odd |= {feature for feature in found if formats[feature].decimal == ","}
+    return formats, {c: respelt(pl.col(c), formats[features[c]]).alias(c) for c in written if features[c] in odd}
+
+
+def _kind_and_unit(column: cells.Labels, name: str, feature: str, may_be_text: bool) -> ColumnFormat:
+    values, words = cells.numbers(column)
+    if not words.any():
+        found = set(np.unique(values[~np.isnan(values)]))
+        kind: Kind | None = None if not found else "flag" if found <= {0, 1} else "number"
+        return ColumnFormat(kind, cells.flag_letters(column.names) or "")
+    try:
+        unit = units.common_unit(column, values, words)
+    except ChoiceError as error:
+        if not may_be_text:
+            raise ChoiceError(f"{name}: column {feature!r} {error}") from None
+        unit = None
+    return ColumnFormat("text") if unit is None else ColumnFormat("number", unit)
+
+
+def _refuse_other_flags(values: pl.Series, form: ColumnFormat, name: str, feature: str) -> None:
+    """A column that held counts, or F and T, has no meaning for a Y."""
+    letters = cells.flag_letters(values)
+    if form.kind == "number" and letters is not None and not values.str.contains(r"\d").any():
+        raise ChoiceError(f"{name}: column {feature!r} holds {values[-1]!r}. It held numbers in training.")
+    if form.kind == "flag" and form.unit and letters and letters != form.unit:
+        raise ChoiceError(
+            f"{name}: column {feature!r} holds {values[-1]!r}. It held {'/'.join(form.unit)} in training."
+        )
+
+
+def _carries_over(form: ColumnFormat, delimiter: str | None) -> bool:
+    """Training's mark does not hold for a file with another delimiter, if that usually goes with the other mark."""
+    return delimiter == form.delimiter or CUSTOMARY_MARK.get(delimiter, form.decimal) == form.decimal
+
+
+def _default_mark(values: pl.Series, doubted: bool, name: str, feature: str) -> str | None:
+    """Where nothing tells, 1.234 has a decimal point, unless the file could as well have decimal commas."""
+    digits = values.str.extract(rf"(\d([\d.,{SPACERS}]*\d)?)")
+    ambiguous = digits.filter(digits.str.contains(AMBIGUOUS))
+    if len(unclear := ambiguous.filter(ambiguous.str.contains(",") | doubted)):
+        raise ChoiceError(
+            f"{name}: column {feature!r} holds {unclear[0]!r}, which may be {unclear[0].replace(',', '.')} or "
+            f"{unclear[0].replace(',', '').replace('.', '')}. Set `decimal` to the mark before fractions."
+        )
+    return "." if len(ambiguous) else None
+
+
+def _only(marks: Iterable[str | None]) -> str | None:
+    distinct = set(marks) - {None}
+    return distinct.pop() if len(distinct) == 1 else None
+
+
+def _spelling(mark: str) -> str:
+    group = f"[{OTHER_MARK[mark]}{SPACERS}]"
+    return rf"^[-+]?([1-9]\d{{0,2}}({group}\d{{2,3}})*{group}\d{{3}}|\d*)([{mark}]\d+)?([eE][-+]?\d+)?$"
+
+
+def _marks_shown(values: pl.Series) -> set[str]:
+    digits = values.to_frame().select(units.split(pl.first())[0]).to_series()
+    fits = {mark: digits.str.contains(_spelling(mark)) for mark in OTHER_MARK}
+    return {mark for mark, other in OTHER_MARK.items() if (fits[mark] & ~fits[other]).any()}
+
+
+def respelt(cell: pl.Expr, form: ColumnFormat) -> pl.Expr:
+    """Cells as plain numbers, where they are numbers in the column's unit or in none."""
+    digits = cell = cell.cast(pl.String).str.strip_chars()
+    if form.kind == "number" and form.unit:
+        digits, unit = units.split(cell)
+        digits = pl.when(unit.is_in([form.unit, ""])).then(digits)
+
+    def reading(mark: str) -> pl.Expr:
+        number = digits.str.replace_all(f"[{OTHER_MARK[mark]}{SPACERS}]", "").str.replace(",", ".", literal=True)
+        fits = digits.str.contains(_spelling(mark))
+        return pl.when(fits if form.decimal else fits & ~digits.str.contains(AMBIGUOUS)).then(number)
+
+    number = pl.coalesce(reading(form.decimal or "."), reading(OTHER_MARK[form.decimal or "."]))
+    if form.unit == "%":
+        number = pl.when(unit == "%").then(number + "e-2").otherwise(number)
+    return pl.coalesce(number, cell)

@@ -1,0 +1,57 @@
+"""Amounts with a currency, a unit or a percent sign."""
+
+import numpy as np
+import polars as pl
+
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.data_modules.parsing import cells
+
+CURRENCY = (
+    r"[A-Z]{0,3}\p{Sc}|(?:Fr|Kr|kr|Rs|Rp|RM|zł|AED|AUD|BRL|CAD|CHF|CLP|CNY|CZK|DKK|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY"
+    r"|KRW|MXN|MYR|NOK|NZD|PLN|RMB|RON|RUB|SEK|SGD|THB|TRY|USD|ZAR)\.?"
+)
+DIGITS = r"(?:\d[\d.,'\u2019\s]*|[.,]\d*)?\d(?:[eE][-+]?\d+)?"
+UNIT = r"[\p{L}\p{Sc}%°/][\p{L}\p{Sc}/.²³]*"
+QUANTITY = rf"^([-+−]?)({CURRENCY})?\s?([-+−]?)({DIGITS})\s?({UNIT})?$"
+CODE = r"^\d+([A-Za-fx]|st|nd|rd|th)$"  # 4K, 12b and 2nd are names
+UNREADABLE_NUMBER = (  # (5.00), 5:02, 1h 30min, 5,- and KES 5.00
+    r"^\(\p{Sc}?\d[\d.,]*\)$|^\d+(:\d\d)+(\.\d+)?$|^\d+ ?h ?\d+ ?\w*$|^\d+[.,]-+$|^\p{L}{1,3}\.? [\d.,]*\d[.,]\d\d$"
+)
+FEW_LEVELS = 8
+
+
+def split(cell: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
+    """The signed digits and the unit of cells such as `CHF 5.00` or `5 mins`. Both are null for other cells."""
+    sign, currency, late_sign, digits, unit = map(cell.str.extract_groups(QUANTITY).struct.__getitem__, range(5))
+    digits = pl.when(~cell.str.contains(CODE)).then((sign + late_sign).str.replace("−", "-") + digits)
+    unit = pl.concat_str(currency, unit, ignore_nulls=True).str.strip_suffix(".").str.replace(r"(\p{Ll}\p{Ll})s$", "$1")
+    return digits, pl.when(digits.is_not_null()).then(unit)
+
+
+def common_unit(column: cells.Labels, values: np.ndarray, words: np.ndarray) -> str | None:
+    """The unit of a column's amounts, which is "" for bare numbers. None if it is a column of text."""
+    cell, lower = pl.first(), pl.first().str.to_lowercase()
+    digits, unit = split(cell)
+    found = column.names.to_frame("cell").with_columns(
+        unit=pl.when(digits.str.contains("[1-9]") | (unit != "")).then(unit),  # a zero needs none
+        amount=digits.is_not_null() | cell.str.contains(UNREADABLE_NUMBER),
+        count=digits.is_not_null() & cell.str.contains(r"^\d+ ?\p{L}+$"),
+        filled=~lower.is_in(cells.MISSING_WORDS) | (lower == "none"),
+    )
+    amounts = found["amount"].to_numpy()[column.codes]
+    named_levels = found["count"].equals(found["amount"]) and found["filled"].sum() > found["amount"].sum()
+    if named_levels and len(found) <= FEW_LEVELS:  # such as nonstop, 1 stop, 2 stops
+        return None
+    if cells.is_text(column, np.where(amounts, 0, values), words & ~amounts):
+        return None
+    commonest = str(found["unit"].gather(column.codes).drop_nulls().mode().min() or "")
+    fitting = found.filter(unit=commonest)
+    others = found.filter("amount", pl.col("unit").ne(commonest) | digits.is_null())
+    # A few cells in another unit are left for the checks, which can name their situations.
+    if len(others) and (commonest or 2 * len(fitting) <= found["filled"].sum()):
+        beside = f" beside {fitting['cell'][0]!r}" if len(fitting) else ""
+        raise ChoiceError(
+            f"holds {others['cell'][0]!r}{beside}. Write every amount as one number in the same unit, "
+            "or list the column under `categorical`."
+        )
+    return commonest
