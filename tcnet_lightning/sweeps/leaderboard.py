@@ -69,7 +69,8 @@ def leaderboard(sweep: Sweep, states: dict[str, State], baseline: str) -> tuple[
 
 def _require_same_data(sweep: Sweep, trials: list[Trial]) -> None:
     first = {json.loads(sweep.folder(trial).summary.read_bytes())["digest"]: trial for trial in trials}
-    if len(first) > 1:
+    # Runs of different releases may record the same files under different digests.
+    if len(first) > 1 and not all(map(load(sweep.folder(trials[0]).path).data.has_digest, first)):
         one, other, *_ = first.values()
         raise ChoiceError(
             f"The files of {one.data} changed between the runs {one.name} and {other.name}, so their scores cannot "

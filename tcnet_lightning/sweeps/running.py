@@ -9,7 +9,6 @@ from filelock import FileLock
 
 from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError, nearest
-from tcnet_lightning.data_modules.io import sources
 from tcnet_lightning.runtime.checkpoint import load
 from tcnet_lightning.runtime.environment import quiet_libraries, restoring_seed
 from tcnet_lightning.sweeps.layers import find_file
@@ -117,10 +116,10 @@ def _require_unchanged_data(whole: Sweep, finished: list[Trial]) -> None:
     for name, trial in {trial.data: trial for trial in finished}.items():
         try:
             trained = load(whole.folder(trial).path)
-            digest = sources.digest(trained.data.files())
+            unchanged = trained.data.has_digest(trained.digest)
         except ChoiceError:  # results outlive their files, and a new run would say what is missing
             continue
-        if digest != trained.digest:
+        if not unchanged:
             raise ChoiceError(
                 f"The files of {name} have changed since its runs were trained. Put them back, give another "
                 f"--sweep_dir, or delete {whole.folder(trial).path.parents[1]}."

@@ -160,15 +160,16 @@ def test_jobs_and_steps_started_from_an_interactive_shell_get_their_own_ranks():
     script = f"""
         set -e
         [ "$SLURM_PROCID" = 0 ] || exit 0
+        exec >shell.out 2>&1
         python -m tcnet_lightning fit {" ".join(FIT)} --trainer.max_epochs=1
         srun --overlap {predict} --output=step.csv
         sbatch --wait --ntasks=3 --wrap="{predict} --output=job.csv"
         sbatch --wait --cpus-per-task=1 "{ROOT}/slurm/nodes.sbatch" {" ".join(FIT)} --trainer.max_epochs=1
     """
     ours, terminal = os.openpty()
-    with open(ours), open(terminal) as keyboard, Path("shell.out").open("w") as out:  # noqa: PTH123
+    with os.fdopen(ours), os.fdopen(terminal):
         command = ["srun", "--pty", "--nodes=1", "--ntasks=2", "bash", "-c", script]
-        shell = subprocess.run(command, stdin=keyboard, stdout=out, stderr=out, timeout=600)
+        shell = subprocess.run(command, stdin=terminal, stdout=terminal, timeout=600)
     assert shell.returncode == 0, logs()
     assert "Rank 0 of 1" in logs() and "Rank 0 of 2 on n1" in logs() and "Rank 1 of 2 on n2" in logs()
     expected = list(tc.predict(run, "trips.csv")["probability"])
