@@ -41,6 +41,8 @@ COMMANDS = {
     "explain": lambda run: tc.explain(run, output="explained")["calibration"],
     "whatif": lambda run: tc.whatif(run, "few.csv", change=["cost+10%"], only=["car"]),
     "elasticity": lambda run: tc.elasticity(run, "few.csv", feature="cost"),
+    "wtp": lambda run: tc.wtp(run, "few.csv", feature="time", price="cost"),
+    "curve": lambda run: tc.curve(run, "few.csv", feature="cost", only=["car"]),
     "optimize": lambda run: tc.optimize(run, "few.csv", revenue="cost", max_size=2),
 }
 """Those that use a trained model. Each gives a table."""
@@ -118,6 +120,17 @@ def test_a_command_answers_as_on_the_cpu(trained, command, model):
     run = trained(model)
     trips(20, seed=1).write_csv("few.csv")
     assert_same_on_the_cpu(lambda: COMMANDS[command](run), 1e-3)
+
+
+def test_a_model_that_is_on_the_gpu_can_be_exported(trained):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    loaded, trip = tc.load(trained("TCNet")), trips(1, seed=1)
+    expected = tc.predict(loaded, trip)["probability"]
+    tc.export(loaded, output="model.onnx")
+    session = onnxruntime.InferenceSession("model.onnx")
+    dtypes = {given.name: object if "string" in given.type else np.float32 for given in session.get_inputs()}
+    (found,) = session.run(["probability"], {name: trip[name].to_numpy().astype(dtypes[name]) for name in dtypes})
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_the_commands_that_train_by_themselves(tcnet):

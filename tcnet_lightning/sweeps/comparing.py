@@ -18,7 +18,9 @@ def compare(*runs: ModelSource | Sequence[ModelSource]) -> pd.DataFrame:
     Args:
         runs: Two or more run folders or checkpoints that share a test set. The first is the baseline.
     """
-    listed = [run for given in runs for run in (given if isinstance(given, list | tuple) else [given])]
+    listed: list[ModelSource] = []
+    for given in runs:
+        listed += [given] if isinstance(given, str) or not isinstance(given, Sequence) else given
     if len(listed) < 2:
         raise ChoiceError("`compare` needs two or more runs. `test` scores a single one.")
     trained = [load(run) for run in listed]

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from filelock import FileLock
 
+from tcnet_lightning.catalogue import find_class
 from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError, nearest
 from tcnet_lightning.runtime.checkpoint import load
@@ -76,7 +77,9 @@ def sweep(
         with quiet_libraries(), restoring_seed():
             check(todo)
         if not dry_run:
-            _require_unchanged_data(whole, [t for t in whole.trials if states[t.name].status == "finished"])
+            finished = [trial for trial in whole.trials if states[trial.name].status == "finished"]
+            _require_unchanged_data(whole, finished)
+            _require_unchanged_models(whole, finished, todo)
             whole.save()
         if slurm and todo:
             shape = {
@@ -123,6 +126,18 @@ def _require_unchanged_data(whole: Sweep, finished: list[Trial]) -> None:
             raise ChoiceError(
                 f"The files of {name} have changed since its runs were trained. Put them back, give another "
                 f"--sweep_dir, or delete {whole.folder(trial).path.parents[1]}."
+            )
+
+
+def _require_unchanged_models(whole: Sweep, finished: list[Trial], todo: list[Trial]) -> None:
+    """An earlier release's default loads as a class of its own. Its runs must not be averaged with today's."""
+    examples = {(trial.data, trial.model): trial for trial in finished}
+    for key in examples.keys() & {(trial.data, trial.model) for trial in todo}:
+        trial, path = examples[key], whole.folder(examples[key]).path
+        if type(load(path).model) is not find_class(trial.config["model.class_path"]):
+            raise ChoiceError(
+                f"The finished runs of {trial.model} are of an earlier release's model, so they cannot be continued "
+                f"with today's. Give another --sweep_dir, or delete {path.parent}."
             )
 
 

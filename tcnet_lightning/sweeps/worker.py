@@ -8,24 +8,32 @@ import os
 import subprocess
 import sys
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
-from tcnet_lightning import cli
+from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.runtime.environment import keep_freed_memory
 from tcnet_lightning.sweeps.layers import read_yaml
 from tcnet_lightning.sweeps.trials import LOG, REQUEST
+from tcnet_lightning.training.fitting import fit
 
 
 def train(folder: Path) -> int:
-    args = ["fit", f"--config={folder / REQUEST}"]
-    if read_yaml(folder / REQUEST).get("trainer", {}).get("devices", 1) != 1:
+    request = folder / REQUEST
+    if read_yaml(request).get("trainer", {}).get("devices", 1) != 1:
         # Lightning starts the other ranks by repeating the command of this process.
-        return subprocess.call([sys.executable, "-m", "tcnet_lightning", *args], stdin=subprocess.DEVNULL)
+        command = [sys.executable, "-m", "tcnet_lightning", "fit", f"--config={request}"]
+        return subprocess.call(command, stdin=subprocess.DEVNULL)
     try:
-        return cli.main(args)
+        fit(config=request)
+    except (ChoiceError, OSError) as error:
+        console.note(f"Error: {error}")
+        return 1
     except Exception:
         traceback.print_exc()
         return 1
+    return 0
 
 
 def serve() -> None:
@@ -42,4 +50,5 @@ def serve() -> None:
 
 if __name__ == "__main__":
     keep_freed_memory()
-    serve()
+    with suppress(KeyboardInterrupt):  # which also reaches the sweep
+        serve()

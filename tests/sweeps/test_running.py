@@ -1,4 +1,5 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -45,8 +46,22 @@ def test_failed_runs_stop_no_other_and_only_they_are_done_again(tcnet):
         assert "The files of trips have changed" in tcnet("sweep", "--config", "sweep.yaml", *only, fails=True).err
 
 
-@pytest.mark.parametrize("name", ["mixed_precision", "multi_gpu", "multi_node"])
-def test_the_cluster_configs_train_when_put_on_one_cpu(name):
+def test_runs_of_the_first_releases_default_are_not_mixed_with_todays(tcnet):
+    Path("sweep.yaml").write_text(
+        yaml.safe_dump({"data": [write_config(trips(), "mine")], "models": ["TCNet"], "seeds": [0, 1]})
+    )
+    sweep = plan(Path("sweep.yaml"))
+    shutil.copytree(
+        Path(__file__).parents[1] / "released/format1/layouts/finished_run", sweep.folder(sweep.trials[0]).path
+    )
+    assert "an earlier release's model" in tcnet("sweep", "--config", "sweep.yaml", fails=True).err
+
+
+@pytest.mark.parametrize(
+    ("name", "model"), [("mixed_precision", "TCNet"), ("multi_gpu", "PaperTCNet"), ("multi_node", "DeepMNL")]
+)
+def test_the_cluster_configs_train_when_put_on_one_cpu(name, model):
     placement = {"accelerator": "cpu", "strategy": "auto", "devices": 1, "num_nodes": 1, "max_epochs": 1}
-    run = tc.fit(config=[write_config(trips()), f"configs/cluster/{name}.yaml"], model="DeepMNL", trainer=placement)
+    placement["gradient_clip_val"] = 1.0  # which Lightning refuses for a fused optimizer in mixed precision
+    run = tc.fit(config=[write_config(trips()), f"configs/cluster/{name}.yaml"], model=model, trainer=placement)
     assert yaml.safe_load((run.path / "config.yaml").read_text())["trainer"]["precision"] == "bf16-mixed"

@@ -8,11 +8,14 @@ import threading
 from pathlib import Path
 
 import pytest
+from lightning.pytorch import Callback
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
+import tcnet_lightning as tc
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.runtime import signals
+from tcnet_lightning.runtime import environment, signals
 from tcnet_lightning.runtime.cluster import SrunTasks, slurm_plugins
+from tests.tables import trips, write_config
 
 SIGNAL_AT_FIRST_SLOW_IMPORT = """
 import os, signal, sys
@@ -66,12 +69,27 @@ def test_a_refused_requeue_is_reported():
         assert "would not requeue job 70: disabled" in process.stderr.readline()
 
 
-def test_listening_ends_with_its_block(monkeypatch):
-    def state():
-        signal.set_wakeup_fd(wakeup := signal.set_wakeup_fd(-1))
-        handlers = [signal.getsignal(number) for number in (signal.SIGUSR1, signal.SIGTERM)]
-        return wakeup, handlers, threading.enumerate(), os.listdir("/dev/fd"), set(signals.received)  # noqa: PTH208
+def state():
+    signal.set_wakeup_fd(wakeup := signal.set_wakeup_fd(-1))
+    handlers = [signal.getsignal(number) for number in (signal.SIGUSR1, signal.SIGTERM)]
+    watchdogs = [thread for thread in threading.enumerate() if thread.name.startswith("tcnet")]
+    return wakeup, handlers, watchdogs, set(signals.received), dict(os.environ)
 
+
+def test_library_calls_in_a_job_leave_the_process_as_it_was(monkeypatch):
+    class Witness(Callback):
+        def on_train_epoch_start(self, trainer, model):
+            during.append(state())
+
+    monkeypatch.setenv("SLURM_JOB_ID", "70")
+    monkeypatch.setattr(environment, "ctypes", None)  # through which malloc would be set
+    before, during = state(), []
+    run = tc.fit(config=write_config(trips()), model="MNL", trainer={"callbacks": [Witness()]})
+    tc.predict(run, "trips.csv")
+    assert during[0][2] and state() == before
+
+
+def test_listening_ends_with_its_outermost_block(monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "70")
     before = state()
     with pytest.raises(KeyError), signals.listening():
