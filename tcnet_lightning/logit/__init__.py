@@ -1,6 +1,5 @@
-"""Fits an `MNLNetwork` by Newton's method, in plain torch: `solve` for the coefficients, `estimate` for the table."""
+"""Fits the logits in plain torch: `solve` for a multinomial logit's coefficients, `fitting` for the estimates."""
 
-from tcnet_lightning.logit.estimates import Estimates, estimate
 from tcnet_lightning.logit.solver import solve
 
-__all__ = ["Estimates", "estimate", "solve"]
+__all__ = ["solve"]

@@ -1,42 +1,50 @@
-"""A solved logit as users read it: coefficients, standard errors and notes."""
+"""A solved logit as users read it: coefficients, their covariance, measures of fit and notes."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+import io
+import json
+import math
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Self
 
 import torch
 from torch import Tensor
 
-from tcnet_lightning.core.batch import Batch
-from tcnet_lightning.core.errors import format_list
-from tcnet_lightning.core.schema import NO_PURCHASE
-from tcnet_lightning.logit.diagnosis import Tally, flaws
-from tcnet_lightning.logit.likelihood import Piece, Reduce, alone
-from tcnet_lightning.logit.solver import Solution, solve
-from tcnet_lightning.logit.terms import item_name, level_name, reference_level, user_terms
-from tcnet_lightning.nets.mnl import MNLNetwork
+from tcnet_lightning.core.errors import ChoiceError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-CLUSTER_CELLS = 2**24  # scores held at once; more clusters take more passes
-FEW_CLUSTERS = 30
-NAMED = 10
+NO_COVARIANCE = "This checkpoint is of format 1, which holds no covariance of the estimates. Fit the model again."
 
 
 @dataclass(frozen=True)
 class Estimates:
-    """Plain values only, so that `dataclasses.asdict` of it goes into a checkpoint."""
-
     terms: list[str]
     coefficients: list[float]
     std_errors: list[float]  # NaN where the data cannot pin the term down
     log_likelihood: float  # of the training rows, with their weights as given
-    situations: int
-    errors: str  # classical, sandwich or clustered
+    situations: int  # the choices in the training rows
+    errors: str  # classical, robust or clustered
     references: list[str]  # the item and the levels whose terms are 0
     ridge: dict[str, float]  # empty for an in-sample fit
     notes: list[str]  # what the user should know about this fit
+    converged: bool = True
+    redundant: int = 0  # how many terms collinearity makes superfluous
+    covariance: Tensor | None = None  # [terms, terms]
+    perturbations: Tensor | None = None  # [D, P] of the net's coefficients, for intervals
+    class_shares: list[float] = field(default_factory=list)  # of a latent class logit
+
+    @property
+    def parameters(self) -> int:
+        return len(self.terms) - self.redundant
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.parameters - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> float:
+        return math.log(self.situations) * self.parameters - 2 * self.log_likelihood
 
     def frame(self) -> "pd.DataFrame":
         import pandas as pd
@@ -45,91 +53,20 @@ class Estimates:
         columns = {"term": self.terms, "coefficient": self.coefficients, "std_error": self.std_errors}
         return pd.DataFrame(columns | {"z": z.numpy(), "p": torch.special.erfc(z.abs() / 2**0.5).numpy()})
 
+    def covariance_frame(self) -> "pd.DataFrame":
+        import pandas as pd
 
-def score_products(solution: Solution, clusters: Tensor | None) -> tuple[Tensor, int]:
-    """The filling of the sandwich: the sum of score × scoreᵀ over independent units; and their number."""
-    likelihood, coefficients = solution.likelihood, solution.point.coefficients
-    terms = len(coefficients)
+        if self.covariance is None:
+            raise ChoiceError(NO_COVARIANCE)
+        return pd.DataFrame(self.covariance.numpy(), index=self.terms, columns=self.terms, copy=True)
 
-    def scores(batch: Batch) -> Tensor:
-        piece = Piece(likelihood.net, batch, likelihood.unit)
-        return piece.rows(piece.residuals(piece.log_probabilities(coefficients).exp()))
+    def to_bytes(self) -> bytes:
+        torch.save(vars(self), buffer := io.BytesIO())
+        return buffer.getvalue()
 
-    products = likelihood.zeros(terms, terms)
-    if clusters is None:
-        for rows in map(scores, likelihood):
-            products.addmm_(rows.T, rows)
-        return likelihood.reduce(products), solution.situations
-
-    ids, clusters = clusters.to(coefficients.device).unique(return_inverse=True)
-    size, units = min(CLUSTER_CELLS // terms, len(ids)), 0
-    for start in range(0, len(ids), size):
-        # A cluster's situations may lie on several ranks, so its score is summed over them before it is squared.
-        sums, members = likelihood.zeros(size, terms), likelihood.zeros(size)
-        for batch in likelihood:
-            cluster = clusters[batch.index] - start
-            within = (cluster >= 0) & (cluster < size)
-            if within.any():
-                sums.index_add_(0, cluster[within], scores(batch.select(within)))
-                members[cluster[within]] = 1
-        sums = likelihood.reduce(sums)
-        products.addmm_(sums.T, sums)
-        units += int(likelihood.reduce(members).count_nonzero())
-    return products * (units / (units - 1) if units > 1 else torch.nan), units
-
-
-@torch.no_grad()
-def estimate(
-    net: MNLNetwork,
-    train: Iterable[Batch],
-    validation: Iterable[Batch] = (),
-    clusters: Tensor | None = None,
-    reduce: Reduce = alone,
-) -> Estimates:
-    """Runs `solve`, and reports on the solution. Every rank must call it, and gets the same answer.
-
-    Args:
-        clusters: For each `Batch.index`, an id that situations share when they are not independent.
-    """
-    solution = solve(net, train, validation, reduce)
-    schema, point, tally = net.schema, solution.point, Tally(solution.likelihood)
-    reference = NO_PURCHASE if schema.no_purchase else tally.most_chosen()
-    terms = user_terms(net, reference)
-    found, notes = flaws(solution, terms), []
-
-    def note(text: str, names: list[str] | Tensor) -> None:
-        if isinstance(names, Tensor):
-            names = [name for name, flagged in zip(terms.names, names.tolist(), strict=True) if flagged]
-        if names:
-            notes.append(f"{text}: {format_list(names, most=NAMED)}.")
-
-    note("Constant within each situation or collinear, so not identified and without a standard error", found.collinear)
-    note("Separation: these terms give the choice away, and have no finite estimate", found.separating)
-    note("Separation: only the ridge keeps the terms of these finite", tally.one_sided())
-    if net.tastes.size == 1:
-        customer = [each.name for each in schema.customer_numbers] + [each.name for each in schema.customer_codes]
-        note("No item has terms of its own, so these customer features have no effect", list(dict.fromkeys(customer)))
-    if not solution.converged:
-        notes.append("The solver stopped short of convergence. Look for extreme values in the features.")
-
-    penalty = solution.ridge(solution.strengths)
-    bread = torch.linalg.solve(point.hessian + penalty, terms.map.T)
-    errors = "clustered" if clusters is not None else "sandwich" if solution.weighted else "classical"
-    filling, units = (point.hessian, 0) if errors == "classical" else score_products(solution, clusters)
-    if errors == "clustered" and units < FEW_CLUSTERS:
-        notes.append(f"The standard errors are clustered on only {units} groups, and so are unreliable.")
-    std_errors = (bread * ((filling + penalty) @ bread)).sum(0).sqrt()
-
-    references = [item_name(net.constants, reference)] * (net.constants.size > 1)
-    references += [level_name(each, reference_level(each)) for each in net.item_levels + net.customer_levels]
-    return Estimates(
-        terms=terms.names,
-        coefficients=(terms.map @ point.coefficients).tolist(),
-        std_errors=std_errors.masked_fill(found.collinear | found.unbounded, torch.nan).tolist(),
-        log_likelihood=-float(point.loss) * solution.likelihood.unit,
-        situations=solution.situations,
-        errors=errors,
-        references=references,
-        ridge=solution.strengths,
-        notes=notes,
-    )
+    @classmethod
+    def from_bytes(cls, saved: bytes) -> Self:
+        if not saved.startswith(b"{"):
+            return cls(**torch.load(io.BytesIO(saved), weights_only=True))
+        format1 = json.loads(saved)
+        return cls(**format1, converged=not any("short of convergence" in note for note in format1["notes"]))

@@ -1,22 +1,17 @@
-"""The logit's loss and its derivatives, summed over batches and ranks in float64."""
+"""The multinomial logit's loss and its derivatives, summed over batches and ranks in float64."""
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
 
 from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.logit.newton import Objective, Point, Scores
 from tcnet_lightning.nets.mnl import MNLNetwork
 
-Reduce = Callable[[Tensor], Tensor]
-"""Sums a tensor over the ranks."""
-
-PIECE_CELLS = 2**20  # a piece's largest arrays stay near the processor's cache
-
-
-def alone(tensor: Tensor) -> Tensor:
-    return tensor
+PIECE_CELLS = 2**20  # a piece's largest arrays stay near the CPU's cache
+KEPT_PIECES = 16  # so few pieces are prepared once, and kept for every pass
 
 
 def by_entry(values: Tensor, entry: Tensor, entries: int) -> Tensor:
@@ -28,6 +23,7 @@ class Piece:
     """Some situations, ready for sums. Below, f is an item's full row of P terms, which is never built."""
 
     def __init__(self, net: MNLNetwork, batch: Batch, unit: float) -> None:
+        self.index, self.frequency = batch.index, batch.frequency
         self.weight = batch.weight.double() / unit
         self.closed = ~batch.candidates
         self.choice = batch.chosen.max(1, keepdim=True).indices
@@ -92,25 +88,13 @@ class Piece:
 
 
 @dataclass
-class Point:
-    """The loss around some coefficients, without the ridge."""
-
-    coefficients: Tensor  # [P]
-    loss: Tensor  # [] the weighted negative log-likelihood
-    gradient: Tensor  # [P]
-    hessian: Tensor  # [P, P]
-    exact: bool  # the Hessian was computed here, and is no estimate
-
-
-@dataclass
-class Likelihood:
+class Likelihood(Objective):
     net: MNLNetwork
     batches: Iterable[Batch]  # this rank's share, the same on every pass
-    reduce: Reduce = alone
-    unit: float = 1.0  # the weight that counts as one situation
+    kept: list[Piece] = field(default_factory=list, init=False)
 
     def __iter__(self) -> Iterator[Batch]:
-        """The situations that have weight, in pieces, on the net's device."""
+        """The situations that have weight, in small batches, on the net's device."""
         terms = len(self.net.coefficients)
         for whole in self.batches:
             batch = whole if whole.weight.all() else whole.select(whole.weight > 0)
@@ -119,28 +103,28 @@ class Likelihood:
             for start in range(0, len(batch), size):
                 yield batch.select(slice(start, start + size))
 
-    def zeros(self, *shape: int) -> Tensor:
-        return self.net.coefficients.new_zeros(shape, dtype=torch.float64)
-
-    def agreed(self, value: Tensor) -> float:
-        """The ranks' mean. Decisions rest on it, so that rounding on one machine cannot send its rank another way."""
-        total, ranks = self.reduce(torch.stack([value, torch.ones_like(value)]))
-        return float(total / ranks)
+    def pieces(self) -> Iterator[Piece]:
+        if self.kept:
+            yield from self.kept
+            return
+        first = []
+        for count, batch in enumerate(self):
+            piece = Piece(self.net, batch, self.unit)
+            first = [*first, piece] if count < KEPT_PIECES else []
+            yield piece
+        self.kept = first
 
     def losses(self, candidates: list[Tensor]) -> Tensor:
         losses = self.zeros(len(candidates))
-        for batch in self:
-            piece = Piece(self.net, batch, self.unit)
+        for piece in self.pieces():
             losses += torch.stack([piece.loss(piece.log_probabilities(each)) for each in candidates])
         return self.reduce(losses)
 
     def at(self, coefficients: Tensor, estimate: Tensor | None = None) -> Point:
-        """One pass over the data. Given an estimate of the Hessian, it saves the work of computing one."""
         terms = len(coefficients)
         loss, gradient = self.zeros(), self.zeros(terms)
         hessian = self.zeros(terms, terms) if estimate is None else estimate
-        for batch in self:
-            piece = Piece(self.net, batch, self.unit)
+        for piece in self.pieces():
             log_probabilities = piece.log_probabilities(coefficients)
             loss += piece.loss(log_probabilities)
             probabilities = log_probabilities.exp_()
@@ -150,3 +134,12 @@ class Likelihood:
         if estimate is None:
             hessian = self.reduce(hessian.tril() + hessian.tril(-1).T)
         return Point(coefficients, self.reduce(loss), self.reduce(gradient), hessian, exact=estimate is None)
+
+    def scores(self, coefficients: Tensor, wanted: Tensor | None = None) -> Iterator[Scores]:
+        pieces = self.pieces()
+        if wanted is not None:
+            batches = (batch.select(wanted[batch.index]) for batch in self)
+            pieces = (Piece(self.net, batch, self.unit) for batch in batches if len(batch))
+        for piece in pieces:
+            residuals = piece.residuals(piece.log_probabilities(coefficients).exp())
+            yield Scores(piece.index, piece.rows(residuals), piece.frequency)

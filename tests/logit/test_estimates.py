@@ -9,11 +9,17 @@ import pytest
 import torch
 
 from tcnet_lightning.core.schema import NO_PURCHASE, UNKNOWN
-from tcnet_lightning.logit import estimate, estimates, solve, solver
+from tcnet_lightning.logit import covariance, solve, solver
+from tcnet_lightning.logit.fitting import fit_linear, summarise
 from tcnet_lightning.logit.likelihood import Likelihood
+from tcnet_lightning.logit.newton import alone
 from tcnet_lightning.nets import mnl
 from tcnet_lightning.nets.mnl import MNLNetwork
 from tests.batches import make_batch, make_schema
+
+
+def estimate(net, train, validation=(), clusters=None, reduce=alone):
+    return summarise(fit_linear(net, train, validation, reduce), clusters)
 
 
 def choose(batch, utilities, seed=0):
@@ -116,7 +122,7 @@ def test_the_reference_is_the_most_chosen_item():
 @pytest.mark.parametrize("clustered", [False, True])
 @pytest.mark.parametrize("unit", [1e-6, 1e4])
 def test_sandwich_errors_at_any_scale_of_weights(clustered, unit, monkeypatch):
-    monkeypatch.setattr(estimates, "CLUSTER_CELLS", 2000)
+    monkeypatch.setattr(covariance, "CLUSTER_CELLS", 2000)
     schema, batch = simulate()
     batch.weight = (batch.index % 4).float()
     group = batch.index // 3 if clustered else batch.index
@@ -129,7 +135,7 @@ def test_sandwich_errors_at_any_scale_of_weights(clustered, unit, monkeypatch):
     np.testing.assert_allclose(found.coefficients, coefficients, atol=2e-3)
     np.testing.assert_allclose(found.std_errors, variances**0.5, rtol=1e-3)
     assert found.log_likelihood == pytest.approx(log_likelihood * unit, rel=1e-6)
-    assert found.errors == ("clustered" if clustered else "sandwich")
+    assert found.errors == ("clustered" if clustered else "robust")
 
 
 def test_derivatives_match_autograd_where_caps_make_items_share(monkeypatch):
