@@ -51,7 +51,7 @@ def situation_losses(trained: Trained) -> pl.DataFrame:
             "chosen": pl.Series(chosen).set(pl.Series(unknown), None),
             "weight": store.weight.astype(float),
             "frequency": store.frequency.astype(float),
-            "cluster": np.arange(len(store)) if clusters is None else clusters.numpy(),
+            "cluster": data.choosers() if clusters is None else clusters.numpy(),  # a ranking is one cluster
             "loss": loss,
         }
     )
