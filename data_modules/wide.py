@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from typing import TypeAlias
 
 import polars as pl
 
@@ -17,6 +17,9 @@ from tcnet_lightning.data_modules.user_table import OfferTable
 from tcnet_lightning.data_modules.validation.rows import Parts, Roles, Rows, holding, problem
 
 SLOT = "{item}"
+
+Pattern: TypeAlias = str | dict[str | int, float | str]
+"""A column name with `SLOT` in it, or a map from item to column or number."""
 
 
 @dataclass(eq=False)
@@ -39,7 +42,7 @@ class WideTable(OfferTable):
     _: KW_ONLY
     choice: str | None = None
     items: list[str | int] | dict[str | int, Value]
-    item_features: dict[str, str | dict[str | int, float | str]] = field(default_factory=dict)
+    item_features: dict[str, Pattern] = field(default_factory=dict)
     available: str | None = None
     taken: str | None = None
     situation: str | None = None
@@ -56,7 +59,7 @@ class WideTable(OfferTable):
             raise ChoiceError("`item_features` must map each feature to a pattern, such as {cost: 'cost_{item}'}.")
         roles = self.roles
         if roles.outcome != "chosen":
-            self._expand(roles.outcome, roles.chosen)  # raises, unless it is a pattern
+            self._expand(roles.outcome, str(roles.chosen))  # raises, unless it is a pattern
         if roles.no_purchase_item not in (None, *self.names):
             raise ChoiceError(f"`no_purchase_item` is {self.no_purchase_item!r}, which is not in `items`.")
 
@@ -82,8 +85,8 @@ class WideTable(OfferTable):
         return self._lengthen(source, roles, filtered, self.facts.parts)
 
     def provides(self, source: Source, column: str) -> bool:
-        beside = [part for parts in self.facts.parts.values() for part in parts.values()]
-        beside = [part for part in (*beside, *self.roles.columns) if isinstance(part, str)]
+        beside = [part for parts in self.facts.parts.values() for part in parts.values() if isinstance(part, str)]
+        beside += self.roles.columns
         return all(self.has_column(source, name, beside) for name in {column.replace(SLOT, i) for i in self.names})
 
     def columns_of(self, name: str) -> set[str]:
@@ -92,11 +95,11 @@ class WideTable(OfferTable):
         parts = self._expand(name, self.item_features.get(name, name))
         return {plain(part) for part in parts.values() if isinstance(part, str)}
 
-    def _patterns(self, roles: Roles) -> dict[str, Any]:
+    def _patterns(self, roles: Roles) -> dict[str, Pattern]:
         """What gives each long column that differs between items."""
         labels = [roles.chosen] if SLOT in (roles.chosen or "") else []
         own = [*labels, roles.size, roles.available, roles.taken, *roles.extra]
-        patterns = {name: name for name in filter(None, own)} | self.item_features
+        patterns: dict[str, Pattern] = {**{name: name for name in filter(None, own)}, **self.item_features}
         made = [*patterns, roles.item, *([] if self.situation else [roles.situation])]
         taken_names = [*roles.of_situations, self.situation, None if labels else roles.chosen]
         taken_names += [column for column in self.filtered if column == roles.situation]
@@ -104,7 +107,7 @@ class WideTable(OfferTable):
             raise ChoiceError(f"The name {clash[0]!r} would stand for two columns. Rename the feature or the column.")
         return patterns
 
-    def _expand(self, name: str, pattern: Any) -> Parts:
+    def _expand(self, name: str, pattern: Pattern) -> Parts:
         if isinstance(pattern, dict):
             if unknown := [item for item in map(str, pattern) if item not in self.names]:
                 raise ChoiceError(f"The feature {name!r} names the item {unknown[0]!r}, which is not in `items`.")
@@ -112,8 +115,8 @@ class WideTable(OfferTable):
         if SLOT not in pattern:
             raise ChoiceError(f"{pattern!r} must be a pattern of columns, with {SLOT} in place of the item's name.")
         is_label = pattern in (self.choice, self.rank, self.count)  # the no-purchase option has no other columns
-        items = [item for item in self.names if is_label or item != self.roles.no_purchase_item]
-        return {item: pattern.replace(SLOT, item) for item in items}
+        without = None if is_label else self.roles.no_purchase_item
+        return {item: pattern.replace(SLOT, item) for item in self.names if item != without}
 
     def _read(
         self, source: Source, roles: Roles, filtered: Sequence[str], known: dict[str, Parts]

@@ -32,7 +32,8 @@ class Description:
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> Self:
-        return cls(**saved | {"schema": Schema.from_dict(saved["schema"]), "facts": TableFacts(**saved["facts"])})
+        schema, facts = Schema.from_dict(saved["schema"]), TableFacts(**saved["facts"])
+        return cls(schema, saved["summary"], facts, saved["leave_one_out"], saved["ranked"])
 
 
 @dataclass(frozen=True)

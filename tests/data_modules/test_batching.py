@@ -1,4 +1,5 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -92,3 +93,21 @@ def test_twins_are_exactly_the_identical_situations():
     assert len(batch.duplicates.first) == 8
     copies = batch.select(batch.duplicates.first[batch.duplicates.unique_index])
     assert copies.item_numbers.equal(batch.item_numbers) and copies.customer_numbers.equal(batch.customer_numbers)
+
+
+def test_situations_with_different_histories_are_no_duplicates():
+    data = tc.LongTable(
+        pl.DataFrame({"id": np.arange(40) // 2, "item": [1, 2] * 20, "chosen": [1, 0] * 20}),
+        situation="id",
+        item="item",
+        chosen="chosen",
+    )
+    data.prepare()
+    assert not data.store.unique_index.any()
+    by_item, by_customer = np.zeros((40, 1), np.float32), np.zeros((20, 2), np.float32)
+    by_item[7], by_customer[5, 1] = 1, 1
+    store = replace(data.store, item_history=by_item, customer_history=by_customer)
+    assert sorted(Counter(store.unique_index).values()) == [1, 1, 18]
+    (batch,) = Batches(Slicer(store), np.arange(20))
+    shared = batch.select(batch.duplicates.first[batch.duplicates.unique_index])
+    assert shared.item_history.equal(batch.item_history) and shared.customer_history.equal(batch.customer_history)
