@@ -1,4 +1,4 @@
-"""What a training table cannot teach. It travels with the model, so that a decision can say so."""
+"""What a training table cannot teach a model. It is saved in the checkpoint, for the decision commands."""
 
 from typing import Any
 

@@ -8,18 +8,21 @@ import numpy as np
 from tcnet_lightning.core.errors import format_list
 from tcnet_lightning.core.schema import UNKNOWN, Schema
 from tcnet_lightning.data_modules.parsing.cells import Labels
+from tcnet_lightning.data_modules.profiling.leaks import leaks
 from tcnet_lightning.data_modules.storage.encoding import lookup
 from tcnet_lightning.data_modules.storage.store import Store
 from tcnet_lightning.data_modules.validation.splits import SPLITS, TEST, TRAIN, VAL
-from tcnet_lightning.data_modules.validation.table import Feature, Table, offsets_of, rows_of
+from tcnet_lightning.data_modules.validation.table import Feature, Table, rows_of
 
 SAMPLE_ROWS = 200_000
+FAR = 0.5  # beyond the training range by this share of its width
 
 
 def summarise(table: Table, store: Store, schema: Schema) -> dict[str, Any]:
     """Plain values only, so that it can be saved as JSON."""
     baskets = store.total(store.chosen)
     features = table.item_features | table.customer_features
+    found_leaks = list(leaks(table, store))
     return {
         "situations": len(store),
         "splits": {name: int((store.split == position).sum()) for position, name in enumerate(SPLITS)},
@@ -43,22 +46,25 @@ def summarise(table: Table, store: Store, schema: Schema) -> dict[str, Any]:
             *missing_notes(table),
             *_lookalike_notes(table),
             *_feature_notes(store, schema),
+            *found_leaks,
         ],
+        "leaks": found_leaks,
     }
 
 
 def _columns(table: Table) -> dict[str, list[str]]:
     """The role of each column that is no feature, and how it was read."""
+    roles = table.roles
     kinds = {
-        "ids": ("situation", "item", "group"),
-        "choices": ("chosen",),
+        "ids": ("situation", *([] if roles.unlabelled else ["item"]), "group", "customer"),
+        {"chosen": "choices", "rank": "ranks", "count": "counts"}[roles.outcome]: ("chosen",),
         "yes or no": ("available", "taken"),
         "numbers": ("weight",),
         "splits": ("split_column",),
-        "times": ("time_column",),
+        "times": ("order", "time_column"),
     }
-    named = ((getattr(table.roles, role), role, kind) for kind, roles in kinds.items() for role in roles)
-    return {column: [role, kind] for column, role, kind in named if column}
+    named = ((getattr(roles, role), role, kind) for kind, names in kinds.items() for role in names)
+    return {column: [roles.outcome if role == "chosen" else role, kind] for column, role, kind in named if column}
 
 
 def _values(values: Feature) -> str:
@@ -85,15 +91,38 @@ def unseen_notes(table: Table, schema: Schema) -> Iterator[str]:
     """The ids and levels of a table that a trained model has no entry for."""
     features = table.item_features | table.customer_features
     columns = [(code, features[code.name]) for code in (*schema.item_codes, *schema.customer_codes)]
-    for code, values in [(schema.items, table.item), *columns]:
+    for code, values in columns if schema.unlabelled else [(schema.items, table.item), *columns]:
         assert isinstance(values, Labels)
         if len(unseen := values.codes[lookup(values, code) == UNKNOWN]):
             names = np.unique(unseen)
             yield (
-                f"Column {code.name!r} has {len(names):,} value{'s' * (len(names) > 1)} unseen or rare in training, "
-                f"treated as unknown in {len(unseen):,} place{'s' * (len(unseen) > 1)}: "
+                f"Column {code.name!r} has {_counted(len(names), 'value')} unseen or rare in training, "
+                f"treated as unknown in {_counted(len(unseen), 'place')}: "
                 f"{format_list([repr(name) for name in values.names.gather(names[:5])], len(names))}."
             )
+
+
+def range_notes(table: Table, schema: Schema, margin: float = FAR) -> Iterator[str]:
+    """The features with values beyond their training range, by more than `margin` times its width."""
+    features = table.item_features | table.customer_features
+    for number in (*schema.item_numbers, *schema.customer_numbers):
+        if number.marks_missing:
+            continue
+        values, (low, high) = np.asarray(features[number.name]), number.range
+        rounding = 1e-6 * max(high - low, number.scale)  # the range is kept in float32
+        slack = margin * (high - low) + rounding
+        if count := np.count_nonzero((values < low - slack) | (values > high + slack)):
+            first, last = (bound if abs(bound) > rounding else 0 for bound in (low, high))
+            where = "far outside" if margin else "outside"
+            yield (
+                f"{where.capitalize()} the range seen in training: {number.name} runs from {np.nanmin(values):g} to "
+                f"{np.nanmax(values):g}, and in training from {first:.5g} to {last:.5g} "
+                f"({_counted(count, 'value')} {where})."
+            )
+
+
+def _counted(count: int | np.integer, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _lookalike_notes(table: Table) -> Iterator[str]:
@@ -134,14 +163,6 @@ def _feature_notes(store: Store, schema: Schema) -> Iterator[str]:
     if collinear := [numbers[k].label for k in _collinear(values)]:
         yield f"Collinear, so their effects cannot be told apart: {', '.join(collinear)}."
 
-    chosen = store.chosen[rows] == 1
-    scores = {number.label: values[:, k] for k, number in enumerate(schema.item_numbers)}
-    for code, codes in zip(schema.item_codes, store.item_codes[rows].T, strict=True):
-        scores[code.name] = (np.bincount(codes, chosen) / np.maximum(np.bincount(codes), 1))[codes]
-    for name, score in scores.items():
-        if max(_share_on_top(sign * score, chosen, offsets_of(sizes)[:-1]) for sign in (1, -1)) >= 0.99:
-            yield f"Feature {name} gives the choice away. If it is known only after the choice, leave it out."
-
 
 def _collinear(values: np.ndarray) -> np.ndarray:
     varying = np.flatnonzero(np.ptp(values, axis=0) > 0)
@@ -149,11 +170,3 @@ def _collinear(values: np.ndarray) -> np.ndarray:
         return varying[:0]
     spread, directions = np.linalg.eigh(np.corrcoef(values[:, varying], rowvar=False))
     return varying[(np.abs(directions[:, spread < 1e-9]) > 1e-3).any(1)]
-
-
-def _share_on_top(score: np.ndarray, chosen: np.ndarray, starts: np.ndarray) -> float:
-    """The share of situations in which every chosen item scores above every other item."""
-    lowest_chosen = np.minimum.reduceat(np.where(chosen, score, np.inf), starts)
-    highest_other = np.maximum.reduceat(np.where(chosen, -np.inf, score), starts)
-    both = np.isfinite(lowest_chosen) & np.isfinite(highest_other)
-    return float((lowest_chosen > highest_other)[both].mean()) if both.sum() >= 20 else 0.0

@@ -13,7 +13,7 @@ from tcnet_lightning.data_modules.profiling.proposal import propose
 from tcnet_lightning.runtime.environment import quiet_libraries, restoring_seed
 from tcnet_lightning.training.config import RunConfig
 
-OPTIONAL_COLUMNS = ("available", "weight", "group", "split_column", "time_column", "quantity")
+OPTIONAL_COLUMNS = ("available", "weight", "group", "customer", "order", "split_column", "time_column", "quantity")
 LISTS_OF_COLUMNS = ("item_features", "customer_features", "categorical")
 
 
@@ -43,7 +43,10 @@ def check(data: Any = None, *, config: str | Path | Sequence[str | Path] = (), f
         raise ChoiceError("\n".join([str(error), *_other_problems(run.datamodule, error.columns)])) from error
     _show(run.datamodule.summary)
     run.model.attach(run.datamodule.schema)  # a model that cannot serve this table says so
-    console.out.print("No problems found.")
+    leaks = len(run.datamodule.summary["leaks"])
+    console.out.print(
+        f"Leaks found: {leaks}. Scores on this data may flatter a model." if leaks else "No problems found."
+    )
     return run.datamodule.summary
 
 
@@ -79,5 +82,5 @@ def _show(summary: dict[str, Any]) -> None:
     rows = [[name, role, read_as, None, None] for name, (role, read_as) in summary["columns"].items()]
     rows += [[name, f"{f['of']} feature", f["read_as"], f["values"], f["missing"]] for name, f in features.items()]
     console.show_table("Columns", ["column", "role", "read as", "values", "missing"], rows)
-    for text in summary["notes"]:
+    for text in filter(None, [summary["directions"], *summary["notes"]]):
         console.out.print(text, soft_wrap=True)
