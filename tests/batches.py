@@ -50,11 +50,3 @@ def make_batch(schema, situations=5, width=6, seed=0):
         weight=torch.ones(situations),
         index=torch.arange(situations),
     )
-
-
-def plant_trees(trees, width, count=20):
-    """Random trees on so many columns."""
-    low = torch.randn(count, 4) * 0.1 - 0.2
-    grown = {"column": torch.randint(width, low.shape), "low": low, "high": low + 0.5}
-    trees.load_state_dict(grown | {"leaves": torch.randn(count, 16) * 0.3})
-    return trees

@@ -13,6 +13,7 @@ import pytest
 import tcnet_lightning as tc
 from tests.processes import finish, start
 from tests.tables import trips, write_config
+from tests.test_lightning import MODELS, SETTINGS
 
 PAPER = str(Path(__file__).parents[1] / "configs/paper/tcnet.yaml")
 QUICK = {"trainer": {"max_epochs": 3}, "batch_size": 16}
@@ -37,6 +38,19 @@ def list_threads():
 import tcnet_lightning as tc
 for name, settings in {RUNS}.items():
     tc.fit(**settings, batch_size=16, run_dir=name, trainer={{"max_epochs": 3, "devices": 2, "accelerator": "cpu"}})
+
+import json, lightning, yaml
+for name in {MODELS}:
+    model = getattr(tc, name)(**{SETTINGS}.get(name, {{}}))
+    data = tc.LongTable(**yaml.safe_load(open("single.yaml"))["data"]["init_args"])
+    best = lightning.pytorch.callbacks.ModelCheckpoint("own", name, monitor="val_cross_entropy")
+    trainer = lightning.Trainer(
+        accelerator="cpu", devices=2, strategy="ddp", max_epochs=3, callbacks=[best], logger=False, enable_progress_bar=False
+    )
+    trainer.fit(model.with_recipe(batch_size=16), datamodule=data)
+    (scores,) = trainer.test(model, datamodule=data, verbose=False)
+    seen = [batch["situation"].tolist() for batch in trainer.predict(model, datamodule=data)]
+    pathlib.Path(f"own/{{name}}{{trainer.global_rank}}.json").write_text(json.dumps([scores, sum(seen, [])]))
 """
 
 
@@ -76,6 +90,17 @@ def test_two_ranks_train_the_model_that_one_does(trained, name, monkeypatch):
     if name == "mnl":
         errors = [tc.load(run).model.coefficients()["std_error"] for run in (one, name)]
         np.testing.assert_allclose(*errors, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_users_own_trainer_on_two_ranks(trained, name):
+    (scores, first), (_, second) = (json.loads((trained / f"own/{name}{rank}.json").read_text()) for rank in (0, 1))
+    assert {*first, *second} == {*range(121)}
+    assert scores["test_cross_entropy"] == pytest.approx(
+        tc.test(trained / f"own/{name}.ckpt")["cross_entropy"], abs=1e-5
+    )
+    if run := {"TCNet": "default", "MNL": "mnl", "DLCL": "mixture"}.get(name):
+        assert scores["test_cross_entropy"] == pytest.approx(tc.test(trained / run)["cross_entropy"], abs=1e-5)
 
 
 def test_no_thread_of_gloo_lives_to_abort_a_finished_run(trained):

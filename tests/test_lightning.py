@@ -82,6 +82,12 @@ def test_every_task_gives_the_same_under_any_trainer(task, settings):
     assert_works_as_fit_does(lambda: tc.TCNet(**settings), table(frame, task), frame)
 
 
+def test_a_bare_trainer_trains_the_default_as_fit_does():
+    data, model = tc.LongTable(FRAME, **TRIP_COLUMNS), tc.TCNet()
+    Trainer(**QUIET).fit(model, datamodule=data)
+    assert tc.predict(model, FRAME).equals(tc.predict(tc.fit(data, trainer={"precision": "32"}), FRAME))
+
+
 def test_a_bare_trainer_stops_by_the_recipe_and_saves_the_finished_model():
     model, trainer = tc.DeepMNL().with_recipe(learning_rate=0.1, patience=2), Trainer(**QUIET)
     trainer.fit(model, datamodule=tc.LongTable(FRAME, **TRIP_COLUMNS))

@@ -109,7 +109,7 @@ def probabilities(
     """[R] the probability of each row of a store. It is 0 in situations with no candidate, and in other ranks'."""
     model = ready(model, device)
     situations = np.flatnonzero(store.sizes > store.total(store.taken))
-    batches = Batches(Slicer(store, model.device), situations[rank::world_size])
+    batches = Batches(Slicer(store, model.device), situations[rank::world_size], net=model.net)
     flat = np.zeros(store.offsets[-1], np.float32)
     for batch in bar.track(batches, description="Predicting") if bar else batches:
         offered = batch.offered.cpu().numpy()

@@ -1,5 +1,6 @@
 """The LightningModule that every model family builds on."""
 
+import copy
 import json
 import math
 import os
@@ -8,7 +9,7 @@ from functools import partial
 from typing import Any, ClassVar, Self
 
 import torch
-from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor, nn
 from torchmetrics import Metric
@@ -115,7 +116,8 @@ class ChoiceModel(LightningModule):
         """Start the next fit from the weights of a trained model, a checkpoint or a run folder."""
         model = trained if isinstance(trained, ChoiceModel) else ChoiceModel.load_from_checkpoint(trained)
         model.require_trained()
-        self.initialised_from = WarmStart.of(model.net, objects.describe_model(model), model.schema, model.architecture)
+        net = copy.deepcopy(model.net).cpu()
+        self.initialised_from = WarmStart(objects.describe_model(model), model.architecture, net, model.task)
         self.trained_on = None
         return self
 
@@ -165,14 +167,22 @@ class ChoiceModel(LightningModule):
             torch.default_generator.manual_seed(self.seed)
             self.attach(data.schema, architecture)
         self.inherited_share = start.copy_to(self.net, self.schema) if start else 0.0
+        self.learns_from_probabilities = bool(start and self.inherited_share < 0.5 and start.can_teach(self.task))
         data.batch_size, data.seed = self.recipe.batch_size, self.seed
 
     def serve(self, data: ChoiceData) -> None:
         """Have the data give batches as this model needs them: with its scaling, its codes and its history."""
         data.use_schema(self.schema)
+        data.net = self.net
         data.use_store(self.with_history(data.store))
 
     # Lightning's lifecycle, in the order in which it runs.
+
+    @LightningModule.trainer.setter  # type: ignore[attr-defined]
+    def trainer(self, trainer: Trainer | None) -> None:
+        """Only now can we see whether the Trainer was given a length: Lightning soon replaces none by 1,000 epochs."""
+        self._trainer_has_length = trainer is not None and (trainer.max_epochs is not None or trainer.max_steps > 0)
+        LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
 
     @property
     def data(self) -> ChoiceData:
@@ -201,9 +211,14 @@ class ChoiceModel(LightningModule):
             self.serve(self.data)
 
     def configure_model(self) -> None:
-        if self._data_to_fit is not None:
-            self.build_for(self._data_to_fit)
-            self._data_to_fit = None
+        if self._data_to_fit is None:
+            return
+        if self._trainer_has_length and (self.trainer.max_epochs or 0) > 0:
+            self.with_recipe(max_epochs=self.trainer.max_epochs)
+        self.build_for(self._data_to_fit)
+        self._data_to_fit = None
+        if not self._trainer_has_length:
+            self.trainer.fit_loop.max_epochs = self.recipe.max_epochs
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         recipe = self.recipe
@@ -217,6 +232,10 @@ class ChoiceModel(LightningModule):
         if self.trainer.ckpt_path is None:
             self.before_training(self.data)
             self.serve(self.data)
+            if self.initialised_from and self.learns_from_probabilities:
+                torch.manual_seed(self.seed)
+                self.initialised_from.teach(self.net, self.task, self.data)
+                self.load_state_dict(self.trainer.strategy.broadcast(self.state_dict()))
         self.trained_on = objects.describe_data(self.data)
         self.train()
 

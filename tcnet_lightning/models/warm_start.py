@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.core.schema import CategoricalFeature, NumericFeature, Schema
+from tcnet_lightning.data_modules.base import ChoiceData
+from tcnet_lightning.models import distillation
+from tcnet_lightning.tasks.base import ChoiceTask
 
 Labels = Sequence[str]
 
@@ -18,15 +21,13 @@ class WarmStart:
     """What a new model takes from a trained one."""
 
     description: dict[str, Any]  # its class and settings
-    schema: Schema
     architecture: dict[str, Any]
-    weights: dict[str, Tensor]
-    labels: dict[str, Labels]
+    net: nn.Module
+    task: ChoiceTask
 
-    @classmethod
-    def of(cls, net: nn.Module, description: dict[str, Any], schema: Schema, architecture: dict[str, Any]) -> Self:
-        weights = {name: parameter.detach().cpu().clone() for name, parameter in net.named_parameters()}
-        return cls(description, schema, architecture, weights, axis_labels(net, schema))
+    @property
+    def schema(self) -> Schema:
+        return self.task.schema
 
     def extend(self, new: Schema) -> Schema:
         """The new data's schema, with the scaling and the codes that the weights were trained on."""
@@ -48,14 +49,24 @@ class WarmStart:
 
         The weights of new items, levels and features start at zero.
         """
-        axes = [(self.labels[name], new) for name, new in axis_labels(net, schema).items() if self.labels.get(name)]
+        weights, labels = dict(self.net.named_parameters()), axis_labels(self.net, self.schema)
+        axes = [(labels[name], new) for name, new in axis_labels(net, schema).items() if labels.get(name)]
         trained = {name: parameter for name, parameter in net.named_parameters() if parameter.requires_grad}
         copied = 0
         for name, parameter in trained.items():
-            if name in self.weights and (values := _aligned(self.weights[name], parameter.shape, axes)) is not None:
+            if name in weights and (values := _aligned(weights[name], parameter.shape, axes)) is not None:
                 parameter.copy_(values)
                 copied += parameter.numel()
         return copied / max(sum(parameter.numel() for parameter in trained.values()), 1)
+
+    def can_teach(self, task: ChoiceTask) -> bool:
+        """Whether `teach` is possible: both choose one item, and the old model needs no history."""
+        return not (task.whole_basket or self.task.whole_basket or self.schema.panel)
+
+    def teach(self, net: nn.Module, task: ChoiceTask, data: ChoiceData) -> None:
+        """Train the net to give the old model's probabilities on the new training rows."""
+        batches = data.sample("train", distillation.ROWS)
+        distillation.distil(net, task, self.net.to(batches[0].item.device).eval(), self.task, batches)
 
 
 def axis_labels(net: nn.Module, schema: Schema) -> dict[str, Labels]:

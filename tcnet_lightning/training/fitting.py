@@ -116,6 +116,10 @@ def _begin(folder: RunFolder, config: dict[str, Any], data: ChoiceData, model: C
     console.note("Training on {device}, in precision {precision}.".format(**hardware(trainer)))
     if folder.last.exists():
         console.note(f"Resuming from {folder.last}.")
+    elif model.learns_from_probabilities:
+        console.note(
+            f"Warm start: the net of {config['init_from']} is another, so this one first learns its probabilities."
+        )
     elif model.initialised_from:
         console.note(f"Warm start: {model.inherited_share:.0%} of the weights come from {config['init_from']}.")
     elif config["init_from"]:

@@ -13,10 +13,10 @@ from tests.shopping import baskets, fit, lowest_f1_loss, paper_net, scores_at, w
 
 FRAME = baskets(100)
 TWO_RANKS = """
-from tcnet_lightning.data_modules.storage.batching import SCORING_TOKENS
+from tcnet_lightning.core import memory
 from tests.shopping import fit, paper_net
 
-SCORING_TOKENS["cpu"] = 48  # 19 of the 20 validation baskets fill a batch, and the next leaves one rank a filler
+memory.CPU_ITEMS = 48  # 19 of the 20 validation baskets fill a batch, and the next leaves one rank a filler
 for head in ("threshold", "stop"):
     trainer = {"max_epochs": 2, "devices": 2, "accelerator": "cpu"}
     fit("baskets.csv", run_dir=head, trainer=trainer, **paper_net(head=head, samples=32))

@@ -35,12 +35,12 @@ def test_a_warm_start_begins_where_the_old_model_ended_with_room_for_new_items_a
     assert {"visit", "school"} < {*trained.schema.customer_codes[0].levels}
 
 
-@pytest.mark.parametrize("name", ["TCNet", "AssortNet", "DLCL"])
+@pytest.mark.parametrize("name", ["TCNet", "AssortNet"])
 def test_the_other_models_keep_most_weights(name, capsys):
     old = tc.fit(data(JANUARY), name, trainer={"max_epochs": 1})
     tc.fit(data(FEBRUARY), init_from=old, **STILL)
     assert "Warm start: " in (notes := capsys.readouterr().err)
-    assert name == "DLCL" or int(notes.split("Warm start: ")[1].split("%")[0]) > 95
+    assert int(notes.split("Warm start: ")[1].split("%")[0]) > 95
 
 
 def test_a_new_item_and_a_new_feature_are_learnt():
@@ -80,3 +80,10 @@ def test_a_released_run_starts_todays_default(name):
     new = tc.fit(data(FEBRUARY), init_from=RELEASED / name, trainer={"max_epochs": 1})
     model = tc.load(new).model
     assert type(model) is tc.TCNet and model.hparams["hidden_dim"] == 8 and "bike" in model.schema.items.levels
+
+
+def test_a_net_of_another_kind_first_learns_the_old_probabilities():
+    noise = JANUARY.with_columns(pl.col("chosen").shuffle(0).over("trip"))
+    old = tc.fit(data(JANUARY), "MNL")
+    new = tc.fit(data(noise), "DeepMNL", init_from=old, **STILL)
+    assert np.abs(probabilities(new) - probabilities(old)).mean() < 0.02
