@@ -13,7 +13,7 @@ from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.data_modules.io.outputs import ADDED_ROW, Result, deliver
 from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.long import LongTable
-from tcnet_lightning.data_modules.profiling.summary import missing_notes, unseen_notes
+from tcnet_lightning.data_modules.profiling.summary import missing_notes, range_notes, unseen_notes
 from tcnet_lightning.data_modules.storage.batching import Batches, Slicer
 from tcnet_lightning.data_modules.storage.encoding import slots
 from tcnet_lightning.data_modules.storage.store import Store
@@ -57,6 +57,8 @@ def predict(
     trained = load(ckpt_path, data)
     check_outputs(trained, [input, history], table=output)
     table = read_input(trained, input, taken)
+    for text in range_notes(table, trained.schema):
+        console.note(text)
     store = encode_with_history(trained, table, read_history(trained, history, table))
     if devices > 1:
         fabric = cluster.launch(devices)

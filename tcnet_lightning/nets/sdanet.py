@@ -8,6 +8,7 @@ from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.nets.parts import Rows, layers, linear, set_mean
 
 SCORES = 24
+GRID_POINTS = 2048
 LOSS_AVERSION = 1.5  # falling short of the reference counts this much more than passing it
 
 
@@ -21,8 +22,27 @@ class SDANetwork(nn.Module):
         self.reference = layers(1, hidden_dim, hidden_dim, 1, activation=nn.Tanh)
 
     def _per_item(self, rows: Tensor) -> Tensor:
-        scores = self.scores(rows)[..., None]
-        return torch.cat([scores, self.weight(scores), self.reference(scores)], -2)[..., 0]
+        scores = self.scores(rows)
+        interpolate = self.training and scores.numel() > 4 * GRID_POINTS
+        weights, references = self._interpolated(scores) if interpolate else self._votes(scores)
+        return torch.cat([scores, weights, references], -1)
+
+    def _votes(self, scores: Tensor) -> list[Tensor]:
+        return [network(scores[..., None])[..., 0] for network in (self.weight, self.reference)]
+
+    def _interpolated(self, scores: Tensor) -> list[Tensor]:
+        """`_votes`, read off a fine grid. Both networks are smooth functions of one number, and costly to run."""
+        low, high = scores.detach().float().aminmax()
+        step = (high - low).clamp(min=1e-3) / (GRID_POINTS - 1)
+        position = (scores.flatten().float() - low) / step
+        left = position.detach().nan_to_num().long().clamp(0, GRID_POINTS - 2)
+        with torch.autocast("cuda" if scores.is_cuda else "cpu", enabled=False):
+            tables = self._votes(low + step * torch.arange(GRID_POINTS, device=scores.device))
+        fraction = position - left
+        return [
+            (table.index_select(0, left) + table.diff().index_select(0, left) * fraction).view(scores.shape)
+            for table in tables
+        ]
 
     def forward(self, batch: Batch) -> Tensor:
         scores, votes = self.rows.through(self._per_item, batch).split([SCORES, 2 * SCORES], -1)

@@ -74,8 +74,6 @@ def as_flags(config: str | Path | Sequence[str | Path], flags: Sequence[str], se
     """Plain Python arguments in the command line's form, so that both give the same config."""
 
     def plain(value: Any) -> Any:
-        if isinstance(value, ChoiceData):
-            return Objects.split({"data": value})[1]["data"]
         if isinstance(value, os.PathLike):
             return os.fspath(value)
         if hasattr(value, "tolist"):

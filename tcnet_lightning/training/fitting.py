@@ -26,7 +26,6 @@ from tcnet_lightning.runtime.checkpoint import ModelSource
 from tcnet_lightning.runtime.environment import quiet_libraries, restoring_seed
 from tcnet_lightning.runtime.run_folder import RunFolder
 from tcnet_lightning.runtime.tracking import Tracker
-from tcnet_lightning.training.arguments import as_flags as as_flags
 from tcnet_lightning.training.config import RunConfig
 from tcnet_lightning.training.trainer import hardware, make_trainer
 
@@ -117,9 +116,7 @@ def _begin(folder: RunFolder, config: dict[str, Any], data: ChoiceData, model: C
     if folder.last.exists():
         console.note(f"Resuming from {folder.last}.")
     elif model.learns_from_probabilities:
-        console.note(
-            f"Warm start: the net of {config['init_from']} is another, so this one first learns its probabilities."
-        )
+        console.note(f"Warm start: the weights of {config['init_from']} do not fit, so its probabilities are learnt.")
     elif model.initialised_from:
         console.note(f"Warm start: {model.inherited_share:.0%} of the weights come from {config['init_from']}.")
     elif config["init_from"]:

@@ -162,3 +162,19 @@ def test_twins_share_work_and_keep_their_own_candidates(family):
     net, batch = family(schema), make_batch(schema, 3).select(kind)
     batch.candidates = batch.offered & (torch.rand(20, 6) < 0.6) | batch.chosen
     torch.testing.assert_close(net(replace(batch, duplicates=DuplicateGroups(torch.arange(3), kind))), net(batch))
+
+
+def test_sdanets_interpolation_in_training_gives_the_exact_utilities_and_gradients():
+    schema = make_schema("single")
+    net, batch = SDANetwork(schema), make_batch(schema, 200)
+
+    def outcome():
+        utilities = net(batch)[batch.offered]
+        return utilities, torch.cat(
+            [each.flatten() for each in torch.autograd.grad(utilities.square().mean(), [*net.parameters()])]
+        )
+
+    with torch.enable_grad():
+        (rough, rough_gradient), (exact, gradient) = outcome(), (net.eval(), outcome())[1]
+    assert 0 < (rough - exact).abs().max() < 1e-3
+    assert (rough_gradient - gradient).norm() < 1e-3 * gradient.norm()
