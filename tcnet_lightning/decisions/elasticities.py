@@ -1,7 +1,7 @@
 """Elasticities: by how many percent shares move when a feature moves by one percent."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.io.outputs import Result, deliver
 from tcnet_lightning.data_modules.io.sources import Source
+from tcnet_lightning.data_modules.validation.table import Table
 from tcnet_lightning.decisions import plots
 from tcnet_lightning.decisions.arguments import (
     as_list,
@@ -20,7 +21,8 @@ from tcnet_lightning.decisions.arguments import (
     numeric_values,
     rows_with,
 )
-from tcnet_lightning.decisions.changes import Change
+from tcnet_lightning.decisions.differences import Elasticities, has_closed_form
+from tcnet_lightning.decisions.intervals import subsample
 from tcnet_lightning.decisions.market import Market
 from tcnet_lightning.decisions.money import Money
 from tcnet_lightning.decisions.notes import between, change_notes, population, range_notes
@@ -32,6 +34,7 @@ from tcnet_lightning.runtime.outputs import check_outputs
 MAX_ITEMS = 100
 DRAWN, SHOWN = 15, 6  # items in the heat map, and in the printed matrix
 FEW_VALUES = 12
+MAX_SCORED_ROWS, MIN_SITUATIONS = 10_000_000, 500
 
 
 def elasticity(
@@ -82,16 +85,15 @@ def elasticity(
     check_columns([table.roles.item, *(["changed", "elasticity", "low", "high"] if intervals else columns)])
 
     moved = np.isin(table.item.codes, items)
-    passes = 2 * np.average(table.count(moved), weights=table.sizes) if of_items else 2
-    statistic = Elasticities(feature, step, columns if of_items else [None], rows)
-    matrix, low, high = market.interval(market.estimate(statistic, passes, moved))
+    draws, described = _estimate(market, Elasticities(feature, step, columns if of_items else [], rows), moved)
+    matrix, low, high = market.interval(draws)
     for text in _notes(market, feature, values):
         console.note(text)
 
     def largest(count: int) -> tuple[str, list[str], list[str], np.ndarray]:
         top = np.sort(np.argsort(-shares[items], kind="stable")[:count])
         down, across = np.append(top, np.arange(len(items), len(rows))), top if of_items else np.arange(1)
-        title = f"Elasticities of shares to {feature}, over {population(table)}"
+        title = f"Elasticities of shares to {feature}, over {population(described)}"
         if len(items) > count:
             title += f": the {count} largest of {len(items):,} items"
         return title, [labels[k] for k in down], [columns[k] for k in across], matrix[np.ix_(down, across)]
@@ -117,30 +119,20 @@ def elasticity(
     return deliver(frame.fill_nan(None), input, output)
 
 
-@dataclass(frozen=True)
-class Elasticities:
-    """Central differences. A gradient says little where a model encodes numbers piecewise."""
-
-    feature: str
-    step: float
-    items: Sequence[str | None]  # whose feature moves, in turn; None for a customer feature
-    rows: np.ndarray  # the positions in `Market.labels` of the shares that respond
-
-    def __call__(self, market: Market) -> np.ndarray:
-        """[K, rows, items] the draws of the matrix."""
-        shares = market.sales(market.table)[:, 0, self.rows]
-        with console.progress() as bar:
-            slopes = [self._slope(market, item) for item in bar.track(self.items, description="Elasticities")]
-        return np.stack(np.broadcast_arrays(*slopes), -1) / np.where(shares > 0, shares, np.nan)[..., None]
-
-    def _slope(self, market: Market, item: str | None) -> np.ndarray:
-        table, items = market.table, [] if item is None else [item]
-        if items:
-            table = table.select(table.owner[table.item.among(*items)])
-        if not len(table):  # a sample may lack the item
-            return np.full((1, len(self.rows)), np.nan)
-        up, down = (Change(self.feature, "*", 1 + move, items).apply(table) for move in (self.step, -self.step))
-        return (market.sales(up) - market.sales(down))[:, 0, self.rows] / (2 * self.step)
+def _estimate(market: Market, statistic: Elasticities, moved: np.ndarray) -> tuple[np.ndarray, Table]:
+    """The draws of the matrix, and the situations that it describes: a sample, where all would take too long."""
+    table = market.table
+    if has_closed_form(market, statistic.feature) or not statistic.items:
+        return market.estimate(statistic, 4, moved), table
+    passes = 1 + 2 * np.average(table.count(moved), weights=table.sizes)
+    sample = subsample(table, max(MIN_SITUATIONS, MAX_SCORED_ROWS / (passes * table.sizes.mean())))
+    if len(sample) < len(table):
+        console.note(
+            f"Each item takes two predictions, so the elasticities are those of a random {len(sample):,} of the "
+            f"{len(table):,} situations. With fewer items in `only`, more situations are used."
+        )
+    moved = sample.item.among(*statistic.items)
+    return replace(market, table=sample).estimate(statistic, passes, moved), sample
 
 
 def _items(market: Market, shares: np.ndarray, only: Sequence[str]) -> np.ndarray:

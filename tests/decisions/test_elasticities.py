@@ -5,7 +5,7 @@ from PIL import Image
 
 import tcnet_lightning as tc
 from benchmarks.assortment import true_own_elasticities
-from tcnet_lightning.decisions import elasticities
+from tcnet_lightning.decisions import differences, elasticities
 from tests.decisions.references import searches, shares, with_probabilities
 
 FRAME = searches(30, 40, 50).filter(pl.col("hotel") <= "H06").with_columns(guests=1 + pl.col("search") % 3)
@@ -72,3 +72,20 @@ def test_negative_values_are_not_taken_for_a_wrong_sign(mnl, capsys):
 def test_bad_requests_are_refused(mnl, settings, message):
     with pytest.raises(tc.ChoiceError, match=message):
         tc.elasticity(mnl, FRAME, **settings)
+
+
+def test_the_logits_shortcut_equals_moving_one_item_at_a_time(mnl, monkeypatch):
+    frame, hotels = searches(60), ["H01", "H02", "H03", "H07"]
+    short = tc.elasticity(mnl, frame, "price", only=hotels, intervals=True)
+    monkeypatch.setattr(differences, "has_closed_form", lambda *_: False)
+    plain = tc.elasticity(mnl, frame, "price", only=hotels, intervals=True)
+    assert short[:, 2:].to_numpy() == pytest.approx(plain[:, 2:].to_numpy(), abs=1e-3)
+
+
+def test_a_long_job_uses_a_sample_and_says_so(net, monkeypatch, capsys):
+    frame = searches(400, 55, 60).filter(pl.col("hotel") <= "H03")
+    whole = tc.elasticity(net, frame, "price")[:, 1:].to_numpy().diagonal()
+    monkeypatch.setattr(elasticities, "MAX_SCORED_ROWS", 1)
+    monkeypatch.setattr(elasticities, "MIN_SITUATIONS", 200)
+    assert tc.elasticity(net, frame, "price")[:, 1:].to_numpy().diagonal() == pytest.approx(whole, rel=0.1)
+    assert "a random 200 of the 400 situations" in capsys.readouterr().err

@@ -237,3 +237,39 @@ def test_a_flag_can_be_set_in_words(train):
     near = {"near": pl.col("distance") < 3}
     run, frame = train(LOG.with_columns(**near), item_features=["price", "near"]), FRAME.with_columns(**near)
     assert tc.whatif(run, frame, change="near=true").equals(tc.whatif(run, frame, change="near=1"))
+
+
+PANEL = LOG.with_columns(guest=pl.col("search") % 40, hotel=pl.col("hotel").rank("ordinal").over("search").cast(str))
+PANEL = PANEL.filter(pl.col("hotel").is_in(["1", "2", "3"]))
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("TCNet", {}),
+        ("NestedLogit", {"nests": {"pair": ["1", "2"]}}),
+        ("MixedLogit", {"random": {"stars": "normal"}, "draws": 20}),
+        ("LatentClass", {"classes": 2}),
+    ],
+)
+def test_every_command_follows_predict_with_the_history_fixed(train, name, settings):
+    columns = {"item_features": ["price", "stars"], "customer_features": [], "customer": "guest"}
+    run = tc.load(train(PANEL, getattr(tc, name)(**settings), **columns))
+    history, frame = PANEL.filter(pl.col("search") <= 380), PANEL.filter(pl.col("search") > 380).drop("booked")
+
+    def share(factor, rows=frame):
+        edited = rows.with_columns(pl.col("price") * pl.when(hotel="1").then(factor).otherwise(1))
+        return tc.predict(run, edited, history=history).filter(hotel="1")["probability"].sum() / 20
+
+    result = tc.whatif(run, frame, change="1:price+10%", remove="3", revenue="price", history=history)
+    assert result["share_after"][0] == pytest.approx(share(1.1, frame.filter(pl.col("hotel") != "3")), rel=1e-4)
+    assert result["change_low"][0] < result["change"][0] < result["change_high"][0]
+    own = tc.elasticity(run, frame, "price", history=history)["1"][0]
+    assert own == pytest.approx((share(1.05) - share(0.95)) / (0.1 * share(1)), rel=1e-2)
+    curve = tc.curve(run, frame, "price", only="1", start="80%", stop="120%", steps=2, history=history)
+    assert curve["share"].to_list() == pytest.approx([share(0.8), share(1.2)], rel=1e-4)
+    prices = {"min_price": "80%", "max_price": "120%", "price_steps": 2}
+    kept = tc.optimize(run, frame, "price", own="1", shared=True, history=history, **prices)
+    assert kept["expected_revenue"].item() == pytest.approx(curve["revenue"].max(), rel=1e-4)
+    value, low, high = tc.wtp(run, frame, "stars", "price", history=history).row(0)[2:]
+    assert low < value < high
