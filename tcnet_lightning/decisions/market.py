@@ -71,10 +71,11 @@ class Market:
         """`as_read` is the table before any items were added to it."""
         money.check_rivals(trained, table)
         earlier = read_history(trained, history, as_read or table)
-        fixed = (
-            FixedHistory(table, encode_with_history(trained, table, earlier)) if uses_history(trained.model) else None
-        )
-        return cls(trained, table, money, fixed)
+        if not uses_history(trained.model):
+            return cls(trained, table, money)
+        if history is None:
+            console.note("Without `history`, every customer is taken to be a newcomer.")
+        return cls(trained, table, money, FixedHistory(table, encode_with_history(trained, table, earlier)))
 
     @property
     def schema(self) -> Schema:

@@ -21,7 +21,8 @@ def list_situations(table: Table, at: np.ndarray) -> str:
 
 
 def population(table: Table) -> str:
-    weighted = f", weighted by {table.roles.weight}" if table.roles.weight else ""
+    weights = " and ".join(filter(None, [table.roles.weight, table.roles.size]))
+    weighted = f", weighted by {weights}" if weights else ""
     return plural(len(table), "situation") + weighted
 
 
