@@ -41,7 +41,7 @@ def optimize(
     min_size: int = 1,
     must_carry: Sequence[str] = (),
     shared: bool = False,
-    cost: str | None = None,
+    cost: str | float | None = None,
     min_price: str | float | None = None,
     max_price: str | float | None = None,
     price_steps: int = 5,
@@ -64,7 +64,7 @@ def optimize(
         min_size: The fewest items to keep, where there are that many. It is 1 by default.
         must_carry: Items to keep wherever they are on offer. They count towards the size.
         shared: Find one assortment for the whole table, of which each situation sees the items that it has.
-        cost: A column of what a sale costs, which is taken off its revenue.
+        cost: What a sale costs, which is taken off its revenue: a column, or one amount.
         min_price: Pick each item's price too, from this bound: an amount, or a part of its present price (80%).
         max_price: The upper bound, in the same form. The price is the `revenue` column.
         price_steps: How many evenly spaced prices there are between the bounds, with both. It is 5 by default.

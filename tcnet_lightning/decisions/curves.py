@@ -1,7 +1,7 @@
 """Demand curves: share and revenue along a range of a feature."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def curve(
     stop: str | float | None = None,
     steps: int | None = None,
     revenue: str | None = None,
-    cost: str | None = None,
+    cost: str | float | None = None,
     weight: str | None = None,
     taken: str | None = None,
     history: Source = None,
@@ -72,7 +72,7 @@ def curve(
         stop: The last value, in the same form. By default the curve spans the item's values in the table.
         steps: The number of evenly spaced values, with both ends. By default, about 20 round ones.
         revenue: The column of what a sale brings in. By default the feature itself, if it is named like a price.
-        cost: A column of what a sale costs, which is taken off its revenue.
+        cost: What a sale costs, which is taken off its revenue: a column, or one amount.
         weight: A column that says how much each situation counts. By default, that of training, if the table has it.
         taken: For `sequential`: the column that marks the items already taken.
         history: A table of the customers' earlier situations, with their choices.
@@ -84,14 +84,9 @@ def curve(
     only, own = as_list(only) or as_list(own), as_list(own) or as_list(only)
     trained = load(ckpt_path, data)
     check_outputs(trained, [input, history], table=output, plot=plot)
-    money = Money.of(trained, revenue, cost, own) if revenue else Money(own=own)
-    table = read_offers(trained, input, [*money.columns, *as_list(cost)], weight, taken, all_rows)
+    money = Money.of(trained, revenue or _implied_revenue(trained, feature, own), cost, own)
+    table = read_offers(trained, input, money.columns, weight, taken, all_rows)
     values, of_items = numeric_values(trained.schema, table, feature), describes_items(table, feature)
-    if not revenue:
-        implied = feature if of_items and _is_sound_revenue(trained, feature, own) else None
-        if implied and implied not in table.item_features:  # only what is derived from it is a feature
-            table = replace(table, item_features=table.item_features | {feature: values})
-        money = Money.of(trained, implied, cost, own)
     if not (only or trained.schema.no_purchase or trained.model.task.whole_basket):
         raise ChoiceError("All items together always have the whole market. Name those of the curve with `only`.")
     rows = rows_with(table, only, "only") if only else np.ones(len(table.item), bool)
@@ -153,12 +148,14 @@ class Sweep:
             return np.stack([market.sales(market.table), *(market.sales(self.at(market, k)) for k in positions)], 1)
 
 
-def _is_sound_revenue(trained: Trained, feature: str, own: Sequence[str]) -> bool:
-    if not is_price(feature):
-        return False
+def _implied_revenue(trained: Trained, feature: str, own: Sequence[str]) -> str | None:
+    """The feature itself, if it is an item's price and the model gives sound revenue."""
+    if not is_price(feature) or feature in [spec.name for spec in trained.schema.customer_numbers]:
+        return None
     if reason := why_no_revenue(trained, has_rivals=bool(own)):
         console.note(f"The curve has shares only. {reason}")
-    return not reason
+        return None
+    return feature
 
 
 def _grid(feature: str, present: np.ndarray, one_level: bool, start: Bound, stop: Bound, steps: int | None) -> Grid:

@@ -137,7 +137,7 @@ class Market:
         """
         replicated = self.with_replicates()
         size = max(MIN_SAMPLE, INTERVAL_ROWS / (passes * max(1, self.table.sizes.mean())))
-        if not replicated.replicated or len(self.table) <= size:
+        if not replicated.replicated or len(self.table) <= 2 * size:
             return statistic(replicated)
         sample = intervals.subsample(self.table, size, focus)
         console.note(f"The widths of the intervals come from {len(sample):,} of the {len(self.table):,} situations.")

@@ -1,5 +1,6 @@
 """What a sale earns, whose sales count, and the models that give no sound revenue."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -15,20 +16,24 @@ from tcnet_lightning.decisions.arguments import rows_with
 from tcnet_lightning.decisions.notes import list_situations, plural
 from tcnet_lightning.runtime.checkpoint import Trained
 
+AMOUNT = r"-?\d*\.?\d+(e[-+]?\d+)?"
+
 
 @dataclass(frozen=True)
 class Money:
     """The item columns that say what a sale earns, and the items whose sales count."""
 
     revenue: str | None = None
-    cost: str | None = None
+    cost: str | float | None = None  # a column, or one amount for every sale
     own: Sequence[str] = ()  # all items, if empty
 
     @classmethod
-    def of(cls, trained: Trained, revenue: str | None, cost: str | None, own: Sequence[str]) -> Self:
+    def of(cls, trained: Trained, revenue: str | None, cost: str | float | None, own: Sequence[str]) -> Self:
         """Check the arguments against the model."""
-        money = cls(_as_feature(trained, revenue), _as_feature(trained, cost), own)
-        if cost and not revenue:
+        if cost is not None:
+            cost = float(cost) if re.fullmatch(AMOUNT, str(cost)) else _as_feature(trained, str(cost))
+        money = cls(_as_feature(trained, revenue), cost, own)
+        if cost is not None and not revenue:
             raise ChoiceError("`cost` is taken off `revenue`, so give that column too.")
         if revenue and (reason := why_no_revenue(trained, has_rivals=bool(own))):
             raise ChoiceError(reason)
@@ -43,11 +48,11 @@ class Money:
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in (self.revenue, self.cost) if name]
+        return [name for name in (self.revenue, self.cost) if isinstance(name, str)]
 
     @property
     def word(self) -> str:
-        return "profit" if self.cost else "revenue"
+        return "revenue" if self.cost is None else "profit"
 
     @property
     def title(self) -> str:
@@ -69,7 +74,7 @@ class Money:
                     "Every item that earns needs an amount."
                 )
             earned += sign * amounts
-        return earned
+        return earned - self.cost * owned if isinstance(self.cost, float) else earned
 
     def check_rivals(self, trained: Trained, table: Table) -> None:
         """The own items must be on offer. Where customers never walk away, so must a rival."""

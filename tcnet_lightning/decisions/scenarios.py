@@ -40,7 +40,7 @@ def whatif(
     change: Sequence[str] = (),
     only: Sequence[str] = (),
     revenue: str | None = None,
-    cost: str | None = None,
+    cost: str | float | None = None,
     weight: str | None = None,
     taken: str | None = None,
     output: str | None = None,
@@ -61,7 +61,7 @@ def whatif(
         change: Changes of item or customer features, such as price+10% price-5 price=120 H07:price+10% purpose=work.
         only: The items that the changes apply to. By default those of `own`, or else all.
         revenue: The column of what a sale brings in. If it is changed, the revenue changes with it.
-        cost: A column of what a sale costs, which is taken off its revenue.
+        cost: What a sale costs, which is taken off its revenue: a column, or one amount.
         weight: A column that says how much each situation counts. By default, that of training, if the table has it.
         taken: For `sequential`: the column that marks the items already taken.
         output: A .csv or .parquet file to write.

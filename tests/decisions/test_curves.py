@@ -30,7 +30,7 @@ def test_by_default_a_price_spans_its_values_and_is_the_revenue(mnl):
 
 
 def test_several_items_move_in_proportion(mnl):
-    curve = tc.curve(mnl, FRAME.with_columns(upkeep=20), "price", own=["H01", "H02"], cost="upkeep")
+    curve = tc.curve(mnl, FRAME, "price", own=["H01", "H02"], cost=20)
     result = tc.whatif(
         mnl, FRAME.with_columns(upkeep=20), change="price+10%", own=["H01", "H02"], revenue="price", cost="upkeep"
     )
