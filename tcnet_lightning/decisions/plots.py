@@ -97,8 +97,8 @@ class CurvePlot:
             self._draw_shares(panels[0], x, *columns[:3])
             if self.revenue_label:
                 self._draw_revenue(panels[1], x, *columns[3:])
-            for axes in panels:
-                self._draw_axes(axes, x)
+            for axes, caption_height in zip(panels, (0.96, 0.04), strict=False):
+                self._draw_axes(axes, x, caption_height)
 
     def _draw_shares(self, axes: "Axes", x: np.ndarray, share: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
         from matplotlib.ticker import PercentFormatter
@@ -110,7 +110,7 @@ class CurvePlot:
         rivals = {name: shares for name, shares in self.rivals.items() if shares.max() < 2 * share.max()}
         for shares in rivals.values():
             axes.plot(x, shares, color=GREY, linewidth=1)
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
         ends = [(shares[-1], name, DARK_GREY) for name, shares in rivals.items()]
         height, gap = -np.inf, 0.05 * axes.get_ylim()[1]
         for end, name, colour in sorted([*ends, (share[-1], self.whose, BLUE)]):
@@ -129,11 +129,12 @@ class CurvePlot:
         axes.annotate(text, (x[best], top), (0, 8), textcoords="offset points", ha=side, fontweight="bold")
         axes.set_ylim(min(0, np.fmin(value, low).min()), 1.15 * max(np.fmax(value, high).max(), 1e-12))
 
-    def _draw_axes(self, axes: "Axes", x: np.ndarray) -> None:
+    def _draw_axes(self, axes: "Axes", x: np.ndarray, caption_height: float) -> None:
         from matplotlib.ticker import PercentFormatter
 
         def caption(at: float, text: str) -> None:
-            axes.text(at, 0.02, f" {text}", transform=axes.get_xaxis_transform(), color=DARK_GREY, fontsize=8)
+            placed = axes.get_xaxis_transform()
+            axes.text(at, caption_height, f" {text}", transform=placed, va="center", color=DARK_GREY, fontsize=8)
 
         axes.set(xlim=(x[0], x[-1]), xlabel=f"{self.x_label}, relative to now" if self.relative else self.x_label)
         axes.grid(axis="y", color="#eeeeee")
@@ -147,7 +148,7 @@ class CurvePlot:
         for first, last in ((x[0], min(low, x[-1])), (max(high, x[0]), x[-1])):
             if last - first > 0.01 * (x[-1] - x[0]):
                 axes.axvspan(first, last, color="#f1f1f1", zorder=0)
-                caption(first, "beyond\n the data")
+                caption(first, "not in training")
 
 
 def _draw_band(axes: "Axes", x: np.ndarray, value: np.ndarray, low: np.ndarray, high: np.ndarray, colour: str) -> None:
