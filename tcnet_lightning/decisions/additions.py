@@ -8,8 +8,9 @@ import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules import derived
-from tcnet_lightning.data_modules.io.sources import ReadOptions, Source, collect, name_of, scan
+from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
 from tcnet_lightning.data_modules.parsing.cells import Labels
+from tcnet_lightning.data_modules.table_reader import scan_as_trained
 from tcnet_lightning.data_modules.validation.checks import LARGEST_SET, check
 from tcnet_lightning.data_modules.validation.rows import Roles, Rows
 from tcnet_lightning.data_modules.validation.table import Feature, Table, offsets_of
@@ -69,8 +70,7 @@ def _read_items(trained: Trained, table: Table, source: Source) -> tuple[pl.Data
     optional = derived.optional_columns(table)
     required = [name for name in table.item_features if name not in optional]
     numbers = [name for name in (*required, *optional) if isinstance(derived.values(table, name), np.ndarray)]
-    options = ReadOptions(decimal=getattr(trained.data, "decimal", None))
-    frame = collect(scan(source, [item, *required], options, optional=optional, numbers=numbers), name_of(source))
+    frame = collect(scan_as_trained(trained.data, source, [item, *required], numbers, optional), name_of(source))
     roles = Roles(situation, item, item_features=[name for name in table.item_features if name in frame.columns])
     rows = Rows(name_of(source), frame.lazy().with_columns(pl.lit("(new items)").alias(situation)), roles)
     return frame, check(rows, schema.task, schema.no_purchase, schema)

@@ -1,28 +1,20 @@
-import re
-import shlex
+import json
 from pathlib import Path
 
 import polars as pl
 import yaml
 
-DOCS = Path(__file__).parents[2] / "docs"
+from tests.decisions.pages import DOCS, run_page
 
 
-def test_the_tutorial_runs_as_written_on_fewer_searches(tcnet, capsys):
-    page = (DOCS / "tutorial.md").read_text(encoding="utf-8").replace("20_000", "600").replace("1_000", "30")
-    outcomes = []
-    for language, block in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):
-        if language == "python":
-            exec(block, {})
-        elif language == "yaml":
-            Path("hotels.yaml").write_text(block)
-        elif language == "sh":
-            for _, command, *flags in map(shlex.split, block.splitlines()):
-                outcomes.append(tcnet(command, *flags, *["--trainer.max_epochs=1"] * (command == "fit")))
+def test_the_tutorial_runs_as_written_on_fewer_searches_and_its_claims_hold(tcnet, capsys):
+    page = (DOCS / "tutorial.md").read_text(encoding="utf-8").replace("20_000", "6_000").replace("1_000", "50")
+    outcomes = run_page(page, tcnet, "hotels.yaml")
 
-    proposed, saved = (yaml.safe_load(text)["data"] for text in (outcomes[0].out, Path("hotels.yaml").read_text()))
-    assert saved["init_args"].items() <= proposed["init_args"].items()
+    proposed = yaml.safe_load(outcomes["tcnet check hotels.csv"].out)["data"]["init_args"]
+    assert yaml.safe_load(Path("hotels.yaml").read_text())["data"]["init_args"].items() <= proposed.items()
+    ours, logit = (json.loads(Path("runs", name, "metrics.json").read_text())["test"] for name in ("tcnet", "mnl"))
+    assert ours["cross_entropy"] < logit["cross_entropy"] - 0.02
     assert set(pl.read_csv("tcnet.csv")["search"].value_counts()["count"]) <= {3, 4, 5}
-    revenues = dict(line.split() for line in capsys.readouterr().out.splitlines())
-    assert float(revenues["mnl"]) > float(revenues["everything"])
-    assert all((DOCS / "images" / name).exists() and Path(name).exists() for name in re.findall(r"images/(.+)\)", page))
+    revenues = {name: float(value) for name, value in map(str.split, capsys.readouterr().out.splitlines())}
+    assert revenues["tcnet"] > revenues["mnl"] > revenues["everything"]
