@@ -6,7 +6,7 @@ model, the log-odds of the item's probability serve. Rows count by p (1 − p), 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -20,6 +20,7 @@ from tcnet_lightning.decisions.arguments import numeric_features
 from tcnet_lightning.decisions.changes import Change
 from tcnet_lightning.decisions.market import Market
 from tcnet_lightning.decisions.responses import Isolated
+from tcnet_lightning.models.logit import Logit, Tastes
 
 MAX_ITEMS = 20  # that get a figure of their own
 STEP = 0.1  # of the interquartile range
@@ -34,7 +35,7 @@ class Utility:
     isolated: Isolated
     items: Sequence[str]
     means: csr_array  # [groups, copies] takes each group's weighted mean
-    tastes: Any
+    tastes: Tastes | None
 
     @classmethod
     def of(cls, market: Market, rows: np.ndarray, columns: Sequence[str]) -> Self:
@@ -51,7 +52,7 @@ class Utility:
         items = np.sort(np.argsort(-totals, kind="stable")[: min(MAX_ITEMS, np.count_nonzero(totals))])
         weights = np.vstack([weight, weight * (codes == items[:, None])])
         means = csr_array(weights / weights.sum(1, keepdims=True))
-        tastes = model.tastes() if hasattr(model, "tastes") else None
+        tastes = model.tastes() if isinstance(model, Logit) else None
         return cls(market, isolated, copies.item.names.gather(items).to_list(), means, tastes)
 
     @property
@@ -105,7 +106,7 @@ class Utility:
     def _values(self, scenario: Table) -> np.ndarray:
         """For each marked row: a logit's feature columns [F, copies], or else the log-odds [K, copies]."""
         market, model = self.market, self.market.trained.model
-        if self.tastes is None:
+        if not isinstance(model, Logit):
             return logit(self.isolated.probabilities(market, scenario).clip(CERTAIN, 1 - CERTAIN))
         columns = market.over_rows(market.encode(scenario), lambda batch: model.feature_columns(batch).movedim(-1, 0))
         return columns[:, slots(scenario, market.schema)[self.isolated.marked]].astype(float)
