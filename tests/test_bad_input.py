@@ -211,3 +211,12 @@ def test_damaged_and_newer_checkpoints(tcnet, run):
 def test_bad_config_is_refused(tcnet, flags, expected):
     assert expected in tcnet("fit", "--config", write_config(trips()), *flags, fails=True).err
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize("offset", [1e6, -1e9])
+def test_a_logit_ignores_an_offset_common_to_a_set(offset):
+    sales = pl.DataFrame({"week": 1, "item": list("abc"), "x": [1.0, 2.0, 3.0], "sold": [50, 30, 20]})
+    data = tc.LongTable(sales, situation="week", item="item", count="sold", item_features=["x"])
+    run = tc.fit(data, tc.MNL(item_constants=False), run_dir="run")
+    near, far = (tc.predict(run, sales.with_columns(pl.col("x") + shift))["probability"] for shift in (0, offset))
+    assert near[0] > near[1] > near[2] and far.to_list() == pytest.approx(near.to_list(), abs=1e-6)
