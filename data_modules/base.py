@@ -93,6 +93,7 @@ class ChoiceData(LightningDataModule):
         extra: Sequence[str] = (),
         weight: str | bool = False,
         trim: bool = False,
+        customers: bool = True,
     ) -> Rows:
         """The rows of a table to predict on, which is laid out as in training. The training files may be gone.
 
@@ -103,6 +104,7 @@ class ChoiceData(LightningDataModule):
             weight: A column of weights. True means the one of training, if the table has it, times the total of
                 the situation's counts, if the model was trained on counts and the table has them.
             trim: Apply those rules of `keep` and `exclude` whose columns the table has. A note gives the count.
+            customers: Read the `customer` and `order` columns, if the table has them. Only a history needs them.
         """
         raise NotImplementedError
 

@@ -60,13 +60,14 @@ class UserTable(TableReader):
         extra: Sequence[str] = (),
         weight: str | bool = False,
         trim: bool = False,
+        customers: bool = True,
     ) -> Rows:
         roles = self.roles
 
         def if_present(column: str | None) -> str | None:
             return column if column and self.provides(source, column) else None
 
-        customer, weigh_as_in_training = if_present(roles.customer), weight is True
+        customer, weigh_as_in_training = if_present(roles.customer) if customers else None, weight is True
         unlabelled = replace(
             roles.for_history(),
             chosen=None,

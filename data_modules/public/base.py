@@ -72,8 +72,9 @@ class PublicData(ChoiceData):
         extra: Sequence[str] = (),
         weight: str | bool = False,
         trim: bool = False,
+        customers: bool = True,
     ) -> Rows:
-        return self.finish(self._input_layout().input_rows(self.unpack(source), taken, extra, weight, trim))
+        return self.finish(self._input_layout().input_rows(self.unpack(source), taken, extra, weight, trim, customers))
 
     def history_rows(self, source: Source) -> Rows:
         return self.finish(self._input_layout().history_rows(self.unpack(source)))

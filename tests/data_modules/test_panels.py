@@ -64,6 +64,7 @@ def test_an_input_may_lack_the_customer_and_the_order():
     assert whole.order[[0, -1]].tolist() == [10, 1] and not whole.labelled.any()
     assert (unordered.order == LATEST).all() and unordered.customer_ids[int(unordered.customer[3])] == "person-3"
     assert (anonymous.customer == STRANGER).all()
+    assert (data.input_table(PANEL, data.schema, customers=False).customer == STRANGER).all()
 
 
 def test_a_history_is_labelled_and_filtered_as_in_training():
