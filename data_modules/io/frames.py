@@ -39,7 +39,7 @@ def open_frame(table: Any) -> RawTable:
     names = frame.columns.tolist()
 
     def read(places: Mapping[str, int]) -> pl.LazyFrame:
-        return pl.LazyFrame({name: _from_pandas(frame[names[at]]) for name, at in places.items()})
+        return pl.DataFrame([_from_pandas(frame[names[at]]).alias(name) for name, at in places.items()]).lazy()
 
     return RawTable(list(map(str, names)), read)
 
@@ -74,7 +74,7 @@ def _from_pandas(values: pd.Series) -> pl.Series:
         if not lists and pd.api.types.infer_dtype(values) not in NUMBER_OBJECTS:
             values = values.astype("string")
     try:
-        return pl.Series(pa.array(values, from_pandas=True))
+        return pl.Series(pa.array(values.array, from_pandas=True))
     except (pa.ArrowException, OverflowError) as error:
         raise ChoiceError(f"Column {values.name!r} of the data frame cannot be read: {error}") from error
 

@@ -48,6 +48,8 @@ class RawTable:
             return pl.nth(at).dt.total_seconds(fractional=True) if at in durations else pl.nth(at)
 
         def read(places: Mapping[str, int]) -> pl.LazyFrame:
+            if isinstance(frame, pl.DataFrame) and not durations:  # a query would cost more than the whole table
+                return pl.DataFrame([frame.to_series(at).alias(name) for name, at in places.items()]).lazy()
             return frame.lazy().select(column(at).alias(name) for name, at in places.items())
 
         return cls(header or kinds.names(), read)

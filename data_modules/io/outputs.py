@@ -34,7 +34,7 @@ def deliver(
         write_table(frame, output)
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return frame
-    result = frame.to_pandas()
+    result = frame.to_pandas(use_threads=False)
     if rows is not None and isinstance(source, type(result)):
         # A level with a column's name would make `groupby` ambiguous.
         names = [None if name in frame.columns else name for name in source.index.names]

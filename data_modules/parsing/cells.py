@@ -13,7 +13,13 @@ import pyarrow.compute as pc
 from tcnet_lightning.core.errors import ChoiceError
 
 MISSING_WORDS = ["", ".", "na", "n/a", "#n/a", "nan", "null", "none"]
-EMPTY_LEVEL = r"^(NULL|NaN|nan|#N/A|\.)$"
+EMPTY = pa.scalar("", pa.large_string())
+LEVEL_SPELLINGS = {
+    r"^(-?\d+)\.0+$": r"\1",
+    r"^(NULL|NaN|nan|#N/A|\.)$": "",
+    "^(?i:true)$": "true",
+    "^(?i:false)$": "false",
+}
 YES_NO = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
 FLAG_FAMILIES = {"ny": {"n", "y", "no", "yes"}, "ft": {"f", "t", "false", "true"}}
 
@@ -74,25 +80,21 @@ def labels(column: pl.Series) -> Labels:
             f"Column {column.name.removeprefix('label:')!r} holds {column.dtype}, not one plain value a cell."
         )
     column = column.cast(pl.String) if column.dtype in (pl.Null, pl.Decimal, pl.Int128) else column
-    encoded = column.to_physical().to_arrow().dictionary_encode(null_encoding="encode")
-    codes, rows = encoded.indices.to_numpy(), np.empty(len(encoded.dictionary), np.uint32)
-    rows[codes] = np.arange(len(codes), dtype=np.uint32)
-    distinct = column.gather(pl.Series(rows))
+    coded = column.dtype in (pl.Categorical, pl.Enum)
+    encoded = (column.to_physical() if coded else column).to_arrow().dictionary_encode(null_encoding="encode")
+    distinct = pl.Series(encoded.dictionary).cat.to(column.dtype) if coded else pl.Series(encoded.dictionary)
     if column.dtype.is_float():
         distinct = distinct.to_frame("id").select(as_text("id", column.dtype)).to_series()
-    text = pc.utf8_trim_whitespace(distinct.cast(pl.String).to_arrow().fill_null(""))
-    return _sorted(codes, pc.utf8_normalize(text, "NFC"))
+    text = pc.utf8_trim_whitespace(distinct.cast(pl.String).to_arrow().fill_null(EMPTY))
+    return _sorted(encoded.indices.to_numpy(), pc.utf8_normalize(text, "NFC"))
 
 
 def levels(column: Labels) -> Labels:
     """The levels of a categorical feature, which must match however a program has saved them: 3.0 is 3."""
     names = column.names.to_arrow()
-    for pattern, level in (
-        (r"^(-?\d+)\.0+$", r"\1"),
-        (EMPTY_LEVEL, ""),
-        ("(?i)^true$", "true"),
-        ("(?i)^false$", "false"),
-    ):
+    if not pc.any(pc.match_substring_regex(names, "|".join(LEVEL_SPELLINGS))).as_py():
+        return column
+    for pattern, level in LEVEL_SPELLINGS.items():
         names = pc.replace_substring_regex(names, pattern, level)
     return _sorted(column.codes, names)
 

@@ -24,7 +24,10 @@ def read_columns(
     that is no plain number is read again, and comes back as `Labels` for a closer look at its distinct values.
     """
     with reading(rows.name):
-        kinds = rows.frame.collect_schema()
+        small = rows.frame.head(SMALL_TABLE).collect()
+        if len(small) < SMALL_TABLE:  # starting a stream would take longer than reading these rows
+            return {name: small[name] for name in as_labels}, {name: _parse(small[name]) for name in as_numbers}
+        kinds = small.schema
 
         def compact(name: str) -> pl.Expr:
             return pl.col(name).cast(pl.Categorical) if kinds[name] == pl.String else pl.col(name)
@@ -47,17 +50,25 @@ def read_columns(
     return {name: first[f"label:{name}"] for name in as_labels}, numbers
 
 
+def _parse(column: pl.Series) -> np.ndarray | Labels:
+    if cells.is_number(column.dtype) or column.dtype == pl.String:
+        values = column if column.dtype == pl.Float32 else column.cast(pl.Float64, strict=False)
+        if values.null_count() == column.null_count():
+            return values.to_numpy(writable=True)
+    return cells.labels(column)
+
+
 def _stream(frame: pl.LazyFrame, kept: list[pl.Expr], numbers: list[str]) -> tuple[pl.DataFrame, dict[str, np.ndarray]]:
     """Numbers go into arrays that grow in place. Collected by polars first, they would take their memory twice."""
     schema = frame.collect_schema()
     kinds = {name: pl.Float32 if schema[name] == pl.Float32 else pl.Float64 for name in numbers}
     query = frame.select(*kept, *(pl.col(name).cast(kinds[name], strict=False).alias(f"#{name}") for name in numbers))
     arrays = {name: array("f" if kinds[name] == pl.Float32 else "d") for name in numbers}
-    first, parts = query.head(SMALL_TABLE).collect(), []  # starting a stream takes longer than reading a few rows
-    for part in query.collect_batches(engine="streaming") if len(first) == SMALL_TABLE else [first]:
+    parts = []
+    for part in query.collect_batches(engine="streaming"):
         parts.append(pl.DataFrame(part.get_columns()[: len(kept)]))
         for name, values in arrays.items():
-            values.frombytes(part[f"#{name}"].to_numpy().tobytes())
+            values.frombytes(part[f"#{name}"].to_numpy().data.cast("B"))
     return pl.concat(parts), {name: np.frombuffer(values, values.typecode) for name, values in arrays.items()}
 
 
