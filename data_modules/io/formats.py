@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.feather
 
 from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.data_modules.io.frames import open_frame
@@ -48,7 +49,7 @@ def open_file(
         case "Parquet":
             return RawTable.of(pl.scan_parquet(path, glob=False))
         case "Feather":
-            return open_frame(pd.read_feather(path))
+            return RawTable.of(pl.DataFrame(pyarrow.feather.read_table(path)))
         case "Stata" | "SPSS":
             return open_frame(_with_value_labels(pd.read_stata if kind == "Stata" else pd.read_spss, path, name))
         case "zip" | "Excel":
@@ -97,7 +98,10 @@ def _unzip(path: Path, name: str) -> bytes | None:
             return None
         if len(members) != 1 or archive.getinfo(members[0]).flag_bits & 1:
             raise ChoiceError(f"{name} must hold one file, without a password. Unpack it: {format_list(members)}.")
-        return archive.read(members[0])
+        try:
+            return archive.read(members[0])
+        except NotImplementedError as error:  # such as Deflate64, which Windows uses for large files
+            raise ChoiceError(f"{name} is compressed in a way that cannot be read. Unpack it first.") from error
 
 
 def _with_value_labels(read: Callable[..., pd.DataFrame], path: Path, name: str) -> pd.DataFrame:

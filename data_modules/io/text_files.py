@@ -99,7 +99,7 @@ def _end_if_utf8(opener: Opener) -> bytes | None:
 
 def _decode(raw: bytes, name: str, encoding: str | None) -> tuple[bytes, str]:
     """The text as UTF-8, and the encoding that it had. Zero bytes mean UTF-16, whatever was expected."""
-    if not encoding or (b"\0" in raw) != bool(re.search("16$|utf.?(16|32)", encoding.lower())):
+    if not encoding or (b"\0" in raw) != bool(re.search("utf.?(16|32)", encoding.lower())):
         encoding = _guess_encoding(raw, name)
     try:
         return raw.decode(encoding).encode(), encoding
@@ -138,7 +138,10 @@ def _delimiter(
     """The one whose header holds the most wanted columns, and then the one under which the most rows fit it."""
 
     def score(delimiter: str) -> tuple[float, ...]:
-        rows = [row for row in _split(lines, delimiter, quote) if row]
+        try:
+            rows = [row for row in _split(lines, delimiter, quote) if row]
+        except csv.Error:  # a very wide line, taken for one cell
+            return (-1,)
         header, first = find_header(rows, wanted, form)
         found = held(header, wanted)
         if delimiter == " " and not (first and found > 1) and not re.match(r'"[^"]*" "', lines[0]):

@@ -10,7 +10,8 @@ CURRENCY = (
     r"[A-Z]{0,3}\p{Sc}|(?:Fr|Kr|kr|Rs|Rp|RM|zł|AED|AUD|BRL|CAD|CHF|CLP|CNY|CZK|DKK|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY"
     r"|KRW|MXN|MYR|NOK|NZD|PLN|RMB|RON|RUB|SEK|SGD|THB|TRY|USD|ZAR)\.?"
 )
-DIGITS = r"(?:\d[\d.,'\u2019\s]*|[.,]\d*)?\d(?:[eE][-+]?\d+)?"
+GROUP = r"[.,'\u2019\s]"
+DIGITS = rf"(?:(?:\d{{1,3}}(?:{GROUP}\d{{2,3}})*{GROUP}\d{{3}}|\d+)(?:[.,]\d+)?|[.,]\d+)(?:[eE][-+]?\d+)?"
 UNIT = r"[\p{L}\p{Sc}%°/][\p{L}\p{Sc}/.²³]*"
 QUANTITY = rf"^([-+−]?)({CURRENCY})?\s?([-+−]?)({DIGITS})\s?({UNIT})?$"
 CODE = r"^\d+([A-Za-fx]|st|nd|rd|th)$"  # 4K, 12b and 2nd are names

@@ -109,6 +109,7 @@ def test_other_numbers(cells, expected):
         ["F", "Y"],
         ["1st", "2nd"],
         ["3G", "4G"],
+        ["01.02.2024", "1.2.3"],
         ["Zone 1", "Zone 2"],
         ["18-24", "25-34", "65+"],
         ["nonstop", "1 stop", "2 stops"],

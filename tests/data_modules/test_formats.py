@@ -140,3 +140,8 @@ def test_threads_read_their_own_requests():
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(read, range(40))) == [cost + 0.5 for cost in range(40)]
+
+
+def test_a_very_wide_file():
+    Path("t.csv").write_text(FRAME.with_columns(**{f"{'x' * 200}{n}": n for n in range(700)}).write_csv())
+    assert as_rows(table("t.csv").checked()) == ROWS
