@@ -44,9 +44,7 @@ for name in {MODELS}:
     model = getattr(tc, name)(**{SETTINGS}.get(name, {{}}))
     data = tc.LongTable(**yaml.safe_load(open("single.yaml"))["data"]["init_args"])
     best = lightning.pytorch.callbacks.ModelCheckpoint("own", name, monitor="val_cross_entropy")
-    trainer = lightning.Trainer(
-        accelerator="cpu", devices=2, strategy="ddp", max_epochs=3, callbacks=[best], logger=False, enable_progress_bar=False
-    )
+    trainer = lightning.Trainer(accelerator="cpu", devices=2, max_epochs=3, callbacks=[best], logger=False)
     trainer.fit(model.with_recipe(batch_size=16), datamodule=data)
     (scores,) = trainer.test(model, datamodule=data, verbose=False)
     seen = [batch["situation"].tolist() for batch in trainer.predict(model, datamodule=data)]
