@@ -55,12 +55,6 @@ def on_the_gpu_without_wandb():
         yield
 
 
-@pytest.fixture(autouse=True)
-def default_algorithms():
-    yield
-    torch.use_deterministic_algorithms(False)  # a Trainer sets this for the whole process
-
-
 def config(task="single", **settings):
     frame = trips(600).with_columns(person=pl.col("trip") // 5)
     if task != "single":

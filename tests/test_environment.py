@@ -5,8 +5,11 @@ import os
 import pytest
 import torch
 
+import tcnet_lightning as tc
 from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.memory import items_per_pass
 from tcnet_lightning.runtime.environment import default_accelerator, using_accelerator
+from tests.tables import TRIP_COLUMNS, trips
 
 CUDA_13 = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 
@@ -43,3 +46,16 @@ def test_a_gpu_without_kernels_is_refused_with_the_build_to_install(monkeypatch)
 def test_apples_gpus_are_refused(asked, message):
     with pytest.raises(ChoiceError, match=message):
         default_accelerator(asked)
+
+
+def test_a_wide_net_scores_fewer_items_at_a_time_on_a_gpu():
+    data = tc.LongTable(trips(), **TRIP_COLUMNS)
+    data.setup()
+    narrow, wide = tc.PaperTCNet(hidden_dim=32), tc.SDANet(hidden_dim=256)
+    for model in (narrow, wide):
+        model.attach(data.schema)
+    gpu, widest = torch.device("cuda"), []
+    for module in wide.net.weight:
+        module.register_forward_hook(lambda module, inputs, output: widest.append(output.shape[-2:].numel()))
+    wide(next(iter(data.test_dataloader())))
+    assert 4 * max(widest) * items_per_pass(gpu, wide.net) <= 2**28 < 4 * max(widest) * items_per_pass(gpu, narrow.net)

@@ -71,11 +71,17 @@ def using_accelerator(name: str | None) -> Iterator[None]:
 
 @contextmanager
 def restoring_seed() -> Iterator[None]:
-    """Undo `seed_everything`, which sets the random generators and variables of the whole process."""
+    """Undo `seed_everything` and `Trainer(deterministic=...)`, which change the whole process."""
+    import torch
     from lightning.pytorch.utilities.seed import isolate_rng
 
-    with isolate_rng(include_cuda=False), _restoring_variables("PL_GLOBAL_SEED", "PL_SEED_WORKERS"):
-        yield
+    determinism = torch.get_deterministic_debug_mode()
+    variables = "PL_GLOBAL_SEED", "PL_SEED_WORKERS", "CUBLAS_WORKSPACE_CONFIG"
+    with isolate_rng(include_cuda=False), _restoring_variables(*variables):
+        try:
+            yield
+        finally:
+            torch.set_deterministic_debug_mode(determinism)
 
 
 @contextmanager

@@ -55,4 +55,6 @@ def hardware(trainer: Trainer) -> dict[str, str]:
 
 
 def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]

@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 
 import pytest
+import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.plugins.environments import LightningEnvironment
 
@@ -73,7 +74,7 @@ def state():
     signal.set_wakeup_fd(wakeup := signal.set_wakeup_fd(-1))
     handlers = [signal.getsignal(number) for number in (signal.SIGUSR1, signal.SIGTERM)]
     watchdogs = [thread for thread in threading.enumerate() if thread.name.startswith("tcnet")]
-    return wakeup, handlers, watchdogs, set(signals.received), dict(os.environ)
+    return wakeup, handlers, watchdogs, set(signals.received), dict(os.environ), torch.get_deterministic_debug_mode()
 
 
 def test_library_calls_in_a_job_leave_the_process_as_it_was(monkeypatch):
@@ -84,7 +85,7 @@ def test_library_calls_in_a_job_leave_the_process_as_it_was(monkeypatch):
     monkeypatch.setenv("SLURM_JOB_ID", "70")
     monkeypatch.setattr(environment, "ctypes", None)  # through which malloc would be set
     before, during = state(), []
-    run = tc.fit(config=write_config(trips()), model="MNL", trainer={"callbacks": [Witness()]})
+    run = tc.fit(config=write_config(trips()), model="MNL", trainer={"callbacks": [Witness()], "deterministic": True})
     tc.predict(run, "trips.csv")
     assert during[0][2] and state() == before
 
