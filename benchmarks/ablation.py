@@ -1,51 +1,44 @@
-"""Validation cross-entropy of the default TCNet with one part taken out, as a mean over three random splits.
+"""What each part of the default TCNet gives, on test rows, which chose neither its epoch nor its blend.
 
-`python -m benchmarks.ablation [TABLE ...]` does a part. Runs are kept under runs/benchmark and not repeated.
+python -m benchmarks.ablation [--splits 3] [--tables Swissmetro ModeCanada Car] [--paper]
 """
 
-import sys
+import argparse
 from collections.abc import Iterator
-from contextlib import nullcontext
 from typing import Any
-from unittest.mock import patch
-
-import numpy as np
 
 import tcnet_lightning as tc
-from benchmarks.accuracy import RUNS, SEEDS, table
-from benchmarks.common import PAPER, quietly, show
-from tcnet_lightning.nets.inputs.encodings import PiecewiseLinearEncoding
+from benchmarks.accuracy import TABLES
+from benchmarks.common import PAPER, show
+from benchmarks.scoring import difference, losses_on_splits
 
-
-def no_ramps(ramps: PiecewiseLinearEncoding, numbers: Any) -> Any:
-    return numbers.new_zeros(*numbers.shape[:-1], len(ramps.source))
-
-
-MODULE = "tcnet_lightning.models.tcnet"
-VARIANTS: dict[str, tuple[dict[str, Any], Any]] = {
-    "The default": ({}, nullcontext()),
-    "No trees": ({}, patch(f"{MODULE}.boost")),
-    "No logit": ({}, patch(f"{MODULE}.solve")),
-    "No ramps": ({}, patch.object(PiecewiseLinearEncoding, "forward", no_ramps)),
-    "One member": ({"flags": ["--model.members=1"]}, nullcontext()),
-    "AdamW for Muon": ({}, patch.object(tc.TCNet, "configure_optimizers", tc.ChoiceModel.configure_optimizers)),
-    "The paper's net and recipe": ({"config": PAPER}, nullcontext()),
+VARIANTS: dict[str, dict[str, Any]] = {
+    "No trees": {"trees": False},
+    "No logit": {"logit": False},
+    "No ramps": {"ramps": False},
+    "Two members": {"members": 2},
 }
 
 
-def loss(variant: str, name: str, seed: int) -> float:
-    settings, change = VARIANTS[variant]
-    with change:
-        folder = RUNS / "ablation" / f"{name}-{seed}" / variant
-        run = quietly(tc.fit, table(name, split_seed=seed), **settings, run_dir=folder, seed_everything=seed)
-    return run.metrics["val"]["cross_entropy"]
-
-
-def results(tables: list[str]) -> Iterator[list[str]]:
-    for variant in VARIANTS:
-        yield [variant, *(f"{np.mean([loss(variant, name, seed) for seed in range(SEEDS)]):.4f}" for name in tables)]
+def rows(tables: list[str], splits: int, paper: bool) -> Iterator[list[str]]:
+    default = [losses_on_splits(tc.TCNet(history=False), name, splits) for name in tables]
+    yield ["The default", *(f"{losses['loss'].to_numpy().mean():.4f}" for losses in default)]
+    variants: dict[str, dict[str, Any]] = {
+        label: {"model": tc.TCNet(history=False, **settings)} for label, settings in VARIANTS.items()
+    }
+    if paper:
+        variants["The paper's net and recipe"] = {"model": None, "config": PAPER}
+    for label, variant in variants.items():
+        changed = [losses_on_splits(table=name, splits=splits, **variant) for name in tables]
+        changes = map(difference, changed, default)
+        yield [label, *(f"{change.mean:+.4f} ± {change.high - change.mean:.4f}" for change in changes)]
 
 
 if __name__ == "__main__":
-    tables = sys.argv[1:] or ["Swissmetro", "ModeCanada", "Car"]
-    show("Validation cross-entropy", ["TCNet", *tables], results(tables))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--splits", type=int, default=2)
+    parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES[:3])
+    parser.add_argument("--paper", action="store_true", help="add the paper's net, which takes minutes")
+    args = parser.parse_args()
+    title = f"Test cross-entropy over {args.splits} random splits, and each variant's change with its 95% interval"
+    show(title, ["TCNet", *args.tables], rows(args.tables, args.splits, args.paper))

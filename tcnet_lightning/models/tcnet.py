@@ -19,7 +19,7 @@ from tcnet_lightning.history.personal_logit import PersonalLogit
 from tcnet_lightning.history.summaries import summarise
 from tcnet_lightning.logit import solve
 from tcnet_lightning.models.base import ChoiceModel
-from tcnet_lightning.models.mnl import solver_inputs
+from tcnet_lightning.models.logit import solver_inputs
 from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.nets.inputs.rows import ONE_HOT_LEVELS
 from tcnet_lightning.nets.tcnet.ensemble import Architecture, TCEnsemble
@@ -29,6 +29,8 @@ from tcnet_lightning.optim.boosting import boost
 from tcnet_lightning.tasks.base import ChoiceTask
 from tcnet_lightning.tasks.stop import StopBaskets, default_samples
 
+MIN_STEPS = 64
+COMPUTE_BUDGET = 10_000_000  # training rows × epochs
 LARGE_SET = 256  # with larger sets, attention is linear
 SAMPLE_ROWS = 200_000  # the trees, the blend and the intervals see about this many rows at most
 SAMPLE_CELLS = 100_000_000  # and fewer where rows are wide
@@ -42,7 +44,7 @@ class TCNet(ChoiceModel):
     Args:
         hidden_dim: The width of the Transformer layer.
         num_heads: Attention heads. They must divide the width.
-        dropout: The share of the embedding that is dropped in training. Whole features drop out too.
+        dropout: The share of hidden units that are dropped in training. Whole features drop out too.
         item_ids: Whether the item's id is an input. By default it is, unless a large catalogue has features.
         candidate_flag: Tell the encoder which items are still candidates.
         head: For `multi`: `threshold` judges each item alone, and `stop` picks items in turn until it picks stop.
@@ -52,6 +54,7 @@ class TCNet(ChoiceModel):
         logit: Whether a logit is part of the blend, for `single` and `sequential`.
         trees: Whether boosted trees are part of the blend, for `single`.
         ramps: Whether numbers without a direction get piecewise-linear encodings.
+        history: Whether to use each customer's earlier choices, where the data names a `customer`.
     """
 
     net: TCEnsemble
@@ -69,9 +72,10 @@ class TCNet(ChoiceModel):
         logit: bool = True,
         trees: bool = True,
         ramps: bool = True,
+        history: bool = True,
     ) -> None:
         super().__init__()
-        self.item_ids, self.samples, self.with_trees = item_ids, samples, trees
+        self.item_ids, self.samples, self.uses_trees, self.uses_history = item_ids, samples, trees, history
         self.shape = Architecture(
             hidden_dim=hidden_dim,
             num_heads=num_heads,
@@ -84,8 +88,6 @@ class TCNet(ChoiceModel):
         )
 
     def resolve(self, schema: Schema) -> dict[str, Any]:
-        if schema.monotone_conflicts:
-            raise ChoiceError("\n".join(schema.monotone_conflicts))
         return {
             "item_ids": _ids_help(schema) if self.item_ids is None else self.item_ids,
             "linear_attention": schema.largest_set > LARGE_SET,
@@ -93,8 +95,10 @@ class TCNet(ChoiceModel):
         }
 
     def build(self, schema: Schema) -> nn.Module:
+        if schema.monotone_conflicts:
+            raise ChoiceError("\n".join(schema.monotone_conflicts))
         resolved = {name: self.architecture[name] for name in ("item_ids", "linear_attention")}
-        personal = PersonalLogit(schema, resolved["item_ids"]) if schema.panel else None
+        personal = PersonalLogit(schema, resolved["item_ids"]) if schema.panel and self.uses_history else None
         return TCEnsemble(schema, replace(self.shape, **resolved), personal)
 
     def build_task(self, schema: Schema) -> ChoiceTask:
@@ -102,7 +106,8 @@ class TCNet(ChoiceModel):
 
     def default_recipe(self, schema: Schema) -> Recipe:
         situations = max(schema.situations, 1)
-        batch_size = _between(32, situations // 16, 256 if situations < 65_536 else 512)
+        usual = _between(32, situations // 16, 256 if situations < 65_536 else 512)
+        batch_size = self.recipe_changes.get("batch_size", usual)
         steps = math.ceil(situations / batch_size)
         if self.task.stepwise:  # each epoch hides another item of a basket, so it takes more of them to see it all
             epochs = _between(3, 1500 // steps, 40)
@@ -110,13 +115,15 @@ class TCNet(ChoiceModel):
         if self.task.whole_basket:
             epochs = _between(3, 600 // steps, 30)
         else:
-            epochs = _between(2, round(math.sqrt(900 / steps)), 8)
+            epochs = max(_between(4, situations // 1300, 8), math.ceil(MIN_STEPS / steps))
+            epochs = _between(2, COMPUTE_BUDGET // max(sum(schema.items.counts), 1), epochs)
         decay = min(10 / steps, 0.5)
         return Recipe(batch_size, epochs, learning_rate=0.015, weight_decay=decay, patience=4, averaging=epochs / 6)
 
     def rate_factor(self, epoch: int) -> float:
-        """The rate falls linearly over the recipe's epochs, and stays at its last value if the Trainer runs more."""
-        return super().rate_factor(epoch) * max(self.recipe.max_epochs - epoch, 1) / self.recipe.max_epochs
+        """The rate falls linearly over the default number of epochs, or a lower limit, and then stays where it is."""
+        epochs = min(self.recipe.max_epochs, self.default_recipe(self.schema).max_epochs)
+        return super().rate_factor(epoch) * max(epochs - epoch, 1) / epochs
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         decayed, others = [], []
@@ -173,7 +180,7 @@ class TCNet(ChoiceModel):
         train = data.sample("train", rows)
         # One mistyped price, far beyond the training range, must not decide the number of trees or the blend.
         validation = [net.encodings.monotone.within_range(batch) for batch in data.sample("val", rows)]
-        if validation and self.with_trees and self.task.single_choice:
+        if validation and self.uses_trees and self.task.single_choice:
             boost(net, train, validation, self.seed)
         if validation and not self.task.whole_basket:
             blend(net, validation)

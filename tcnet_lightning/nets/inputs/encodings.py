@@ -21,6 +21,7 @@ from tcnet_lightning.nets.parts import spread
 MAX_COLUMNS = 256  # about this many ramps for all the items' numbers together, and for the customer's
 MAX_RAMPS = 32  # for one number
 MAX_MONOTONE_COLUMNS = 100  # about this many for all the numbers with a direction, which cost more
+MONOTONE_OVERLAP = 0.1  # so that a demand curve has no cliff
 GAP_KNOTS = torch.linspace(-3.2, 3.2, 9).sinh() / 5  # densest near 0, where an item overtakes the others
 EDGE_KNOTS = torch.tensor([0.0, 0.05, 0.4, 1.5])  # distances from the lowest and highest value of a set
 SHRINKAGE_COUNT = 20  # a level seen this often counts half
@@ -34,6 +35,7 @@ class PiecewiseLinearEncoding(nn.Module):
 
     Args:
         knots: The knots of each number to encode, by its position in the input.
+        overlap: By what share of its number's knots each ramp reaches further on both sides, which smooths a response.
     """
 
     source: Tensor  # [C] the number that each ramp encodes
@@ -42,14 +44,17 @@ class PiecewiseLinearEncoding(nn.Module):
     mean: Tensor  # [C] its mean, if the knots are quantiles
     height: Tensor  # [C] by how much it rises
 
-    def __init__(self, knots: dict[int, Tensor]) -> None:
+    def __init__(self, knots: dict[int, Tensor], overlap: float = 0.0) -> None:
         super().__init__()
         columns = [torch.empty(5, 0)]
         for position, points in knots.items():
             count = len(points) - 1
             ones, mean = torch.ones(count), 1 - (torch.arange(count) + 0.5) / count
-            span = points.diff().clamp(min=1e-30)
-            columns.append(torch.stack([ones * position, points[:-1], span, mean, ones * 2 / math.sqrt(count)]))
+            first, reach = torch.arange(count), round(overlap * count)
+            low, high = points[(first - reach).clamp(min=0)], points[(first + 1 + reach).clamp(max=count)]
+            columns.append(
+                torch.stack([ones * position, low, (high - low).clamp(min=1e-30), mean, ones * 2 / math.sqrt(count)])
+            )
         source, *others = torch.cat(columns, 1)
         for name, values in zip(("source", "low", "span", "mean", "height"), (source.long(), *others), strict=True):
             self.register_buffer(name, values.clone(), persistent=False)
@@ -194,6 +199,7 @@ class MonotoneFeatures(nn.Module):
     low: Tensor  # [F] the training range
     high: Tensor  # [F]
     owner: Tensor  # [width] the feature that each column encodes
+    compares: Tensor  # [width] whether it compares the item with its set
     heights: Tensor  # [width, F] the rise of each column, under its feature
 
     def __init__(self, numbers: Sequence[NumericFeature]) -> None:
@@ -201,7 +207,7 @@ class MonotoneFeatures(nn.Module):
         position = [k for k, number in enumerate(numbers) if number.direction and len(number.knots) > 1]
         numbers = [numbers[k] for k in position]
         self.views = Views(numbers, relative=True)
-        self.ramps = PiecewiseLinearEncoding(self.views.knots(MAX_MONOTONE_COLUMNS, 2))
+        self.ramps = PiecewiseLinearEncoding(self.views.knots(MAX_MONOTONE_COLUMNS, 2), MONOTONE_OVERLAP)
         self.labels = _ramp_labels(self.views, self.ramps)
         self.count, self.width = len(numbers), len(self.ramps.source)
         owner = self.ramps.source % max(self.count, 1)
@@ -211,6 +217,7 @@ class MonotoneFeatures(nn.Module):
             "low": torch.tensor([number.knots[0] for number in numbers])[:, None, None],
             "high": torch.tensor([number.knots[-1] for number in numbers])[:, None, None],
             "owner": owner,
+            "compares": self.ramps.source >= self.count,
             "heights": (owner[:, None] == torch.arange(self.count)) * self.ramps.height[:, None],
         }
         for name, values in buffers.items():
@@ -290,8 +297,8 @@ def _reversed(x: Tensor) -> Tensor:
 
 
 def _ramp_labels(views: Views, ramps: PiecewiseLinearEncoding) -> list[str]:
-    starts = zip(ramps.source.tolist(), ramps.low.tolist(), strict=True)
-    return [f"{views.label(source)} from {low}" for source, low in starts]
+    each = zip(ramps.source.tolist(), ramps.low.tolist(), ramps.span.tolist(), strict=True)
+    return [f"{views.label(source)} from {low} over {span}" for source, low, span in each]
 
 
 def _thinned(knots: Tensor, ramps: int) -> Tensor:

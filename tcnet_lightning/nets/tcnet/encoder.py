@@ -96,12 +96,11 @@ class Encoder(nn.Module):
             raise ChoiceError(f"dropout is {dropout}. Set it to at least 0 and less than 1.")
         self.attention = (LinearAttention if linear_attention else Attention)(width, heads)
         std = 0.15 / math.sqrt(inputs.items.count + inputs.customers.count + 1)
-        self.items = Linear(inputs.item_width, 2 * width, std)
+        self.items = Linear(inputs.item_width, width, std)
         nn.init.normal_(self.items.weight.data[:, : inputs.id_width], std=0.5)
-        self.customers = Linear(inputs.customer_width, 2 * width, std) if inputs.customer_width else None
-        self.flag = nn.Parameter(torch.randn(2 * width, 1, 1) * 0.5) if candidate_flag else None
-        self.embed = nn.Sequential(nn.ReLU(), Dropout(dropout), Linear(2 * width, width))
-        self.feed_forward = nn.Sequential(Linear(width, width), nn.ReLU(), Linear(width, width))
+        self.customers = Linear(inputs.customer_width, width, std) if inputs.customer_width else None
+        self.flag = nn.Parameter(torch.randn(width, 1, 1) * 0.5) if candidate_flag else None
+        self.feed_forward = nn.Sequential(Linear(width, width), nn.ReLU(), Dropout(dropout), Linear(width, width))
 
     def forward(self, inputs: Encoded, batch: Batch) -> Tensor:
         """The latents [width, L, B]."""
@@ -119,7 +118,7 @@ class Encoder(nn.Module):
             x = x + self.customers(inputs.customers)
         if self.flag is not None:
             x = x + self.flag * batch.candidates.T
-        return self.embed(x)
+        return x
 
 
 def _normalised(x: Tensor) -> Tensor:

@@ -7,11 +7,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tcnet_lightning.core.batch import Batch
-from tcnet_lightning.nets.inputs.encodings import Encoded, Encodings
+from tcnet_lightning.nets.inputs.encodings import Encoded, Encodings, MonotoneFeatures
 from tcnet_lightning.nets.tcnet.encoder import Dropout, Encoder, Linear
 
 BASKET_WIDTH = 256
-INITIAL_RISE = 1.0  # in utility, over all the ramps of a feature with a direction
+INITIAL_RISE = 1.5  # in utility, over all the ramps of a feature with a direction
+CONTEXT_SCALE = 0.25  # comparisons with the set start smaller, so that they do not stand in for the value itself
 BIAS_GAIN = 3.0  # so that a short training can move the slopes by orders of magnitude
 
 
@@ -20,20 +21,18 @@ class MonotoneHead(nn.Module):
 
     Beyond its training range, a feature goes on to gain or lose the full rise of all its ramps per length of that
     range. That is at least the mean slope within it.
-
-    Args:
-        heights: [ramps, F] the rise of each ramp, under its feature.
     """
 
-    heights: Tensor
+    heights: Tensor  # [ramps, F] the rise of each ramp, under its feature
     unit: Tensor  # [ramps] scales the slopes
     bias_gain: Tensor
 
-    def __init__(self, width: int, heights: Tensor) -> None:
+    def __init__(self, width: int, features: MonotoneFeatures) -> None:
         super().__init__()
+        heights, scale = features.heights.clone(), torch.where(features.compares, CONTEXT_SCALE, 1.0)
         self.utility = Linear(width, 1, std=0)
         self.slopes = Linear(width + 1, len(heights), std=0) if len(heights) else None
-        unit = (heights > 0).float() @ (INITIAL_RISE / math.log(2) / heights.sum(0))
+        unit = scale * INITIAL_RISE / math.log(2) / (scale @ heights)[features.owner]
         for name, values in {"heights": heights, "unit": unit, "bias_gain": torch.tensor(BIAS_GAIN)}.items():
             self.register_buffer(name, values, persistent=False)
 
@@ -88,7 +87,7 @@ class Member(nn.Module):
     ) -> None:
         super().__init__()
         self.encoder = Encoder(inputs, hidden_dim, num_heads, dropout, candidate_flag, linear_attention)
-        self.head = MonotoneHead(hidden_dim, inputs.monotone.heights)
+        self.head = MonotoneHead(hidden_dim, inputs.monotone)
         self.decoder = BasketDecoder(inputs.plain, hidden_dim, dropout, stop) if baskets else None
 
     def forward(self, inputs: Encoded, batch: Batch) -> tuple[Tensor, Tensor]:
