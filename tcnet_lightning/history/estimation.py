@@ -37,7 +37,7 @@ CUSTOMER_RIDGE = 5.0
 @torch.enable_grad()
 def fit_population(net: PersonalLogit, store: Store, seed: int) -> None:
     """Fit on the store's training situations. The result follows from the seed, so every rank gets the same."""
-    store, device = _training_panel(store), net.memory.device
+    store, device = _training_panel(store, net.unlabelled), net.memory.device
     slicer, random = Slicer(store, device), torch.Generator().manual_seed(seed)
     share = min(1.0, STEP_SITUATIONS / len(store), STEP_ROWS / len(store.item))
     steps = int(np.clip(2 / share, MIN_STEPS, MAX_STEPS))
@@ -72,12 +72,12 @@ def fit_population(net: PersonalLogit, store: Store, seed: int) -> None:
         set_coefficients()
 
 
-def _training_panel(store: Store) -> Store:
+def _training_panel(store: Store, unlabelled: bool) -> Store:
     """The training situations with their loyalty, customer by customer and in order. A choice's mean weight is 1."""
     train = np.flatnonzero(store.split == TRAIN)
     store = store.select(train[np.lexsort((store.order[train], store.customer[train]))])
     weight = store.weight / store.weight.sum(dtype=float) * store.frequency.sum(dtype=float)
-    return replace(store, item_history=loyalty(store), weight=weight.astype(np.float32))
+    return replace(store, item_history=loyalty(store, unlabelled), weight=weight.astype(np.float32))
 
 
 def _samples_of_runs(store: Store, share: float, random: torch.Generator) -> Iterator[np.ndarray]:

@@ -7,16 +7,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tcnet_lightning.core.batch import Batch
-from tcnet_lightning.core.schema import CategoricalFeature, Schema
+from tcnet_lightning.core.schema import NO_PURCHASE, CategoricalFeature, Schema
 from tcnet_lightning.history.loyalty import LOYALTY_WIDTH
-from tcnet_lightning.nets.mnl import Entries
+from tcnet_lightning.nets.logits.entries import Entries
 from tcnet_lightning.nets.parts import SoftClip
 
 FACTORS = 8
 MAX_CONSTANTS = 1024
 MAX_LEVELS = 256
 POSTERIOR_DRAWS = 512
-PREDICTION_DRAWS = 32
+PREDICTION_DRAWS = 64
 NEVER = -1e4  # the utility of an item that is no candidate
 
 
@@ -37,7 +37,7 @@ class PersonalLogit(nn.Module):
     It reads the history that `summarise` writes:
 
     - `item_history`: loyalty, then how much more than a newcomer this customer likes the item.
-    - `customer_history`: the logarithm of 1 + `earlier`; then the mean of z, and the Cholesky factor of its covariance
+    - `customer_history`: 1 for a returning customer; then the mean of z, and the Cholesky factor of its covariance
       less the identity. All are 0 for a newcomer.
 
     Args:
@@ -63,7 +63,9 @@ class PersonalLogit(nn.Module):
         numbers = schema.item_numbers
         self.clip_items = SoftClip(numbers, reach=4.0, growth=0.3)
         self.clip_customers = SoftClip(schema.customer_numbers, reach=4.0, growth=0.3)
-        self.items = Entries(schema.items, MAX_CONSTANTS if item_ids else int(schema.no_purchase))
+        outside = NO_PURCHASE if schema.no_purchase else None
+        self.items = Entries(schema.items, MAX_CONSTANTS if item_ids else int(schema.no_purchase), outside)
+        self.unlabelled = schema.unlabelled
         self.item_levels, self.customer_levels = _levels(schema.item_codes), _levels(schema.customer_codes)
         self.item_terms = [len(numbers), LOYALTY_WIDTH, self.items.size, *(each.size for each in self.item_levels)]
         self.customer_terms = [len(schema.customer_numbers), *(each.size for each in self.customer_levels)]

@@ -20,9 +20,9 @@ KERNEL_VARIANCE = 0.5
 @torch.no_grad()
 def summarise(net: PersonalLogit, store: Store) -> Store:
     """The store, with each situation's loyalty and posterior from the earlier situations that it may see."""
-    items = np.pad(loyalty(store), ((0, 0), (0, 1)))
+    items = np.pad(loyalty(store, net.unlabelled), ((0, 0), (0, 1)))
     customers = np.zeros((len(store), net.customer_width + FACTORS + len(net.triangle)), np.float32)
-    customers[:, 0] = np.log1p(store.earlier) / 2
+    customers[:, 0] = store.earlier > 0  # not their number, which at prediction lies beyond the training range
     slicer = Slicer(replace(store, item_history=items), net.memory.device)
     for situations in customer_chunks(store):
         labelled, returning = store.labelled[situations], store.earlier[situations] > 0

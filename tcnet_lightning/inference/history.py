@@ -62,7 +62,7 @@ def encode_with_history(trained: Trained, table: Table, history: History | None)
     store = without_history(store)
     if history is None:
         return trained.model.with_history(store)
-    order = _order(table, history.table)
+    order = table.order
     if history.overlap:
         place = table.situation.text().replace_strict(history.overlap, default=LATEST, return_dtype=pl.Float64)
         order = np.minimum(order, place.to_numpy())
@@ -76,18 +76,11 @@ def without_history(store: Store) -> Store:
     return replace(store, labelled=np.zeros(len(store), bool), earlier=np.zeros_like(store.earlier))
 
 
-def _order(table: Table, earlier: Table) -> np.ndarray:
-    """[N] the order of the input's situations. Unless both tables give one, they follow all of the history."""
-    return table.order if earlier.roles.order else np.full(len(table), LATEST)
-
-
 def _overlap(table: Table, earlier: Table, schema: Schema) -> dict[str, float]:
     """Ids may start afresh in each file, so the same situation also has the same customer and the same offer."""
     ids = table.situation.text()
     twin = _positions(ids, earlier.situation.text())[:-1]
-    shared = np.flatnonzero(
-        (twin >= 0) & (earlier.customer[twin] == table.customer) & (_order(table, earlier) == LATEST)
-    )
+    shared = np.flatnonzero((twin >= 0) & (earlier.customer[twin] == table.customer) & (table.order == LATEST))
     if not len(shared):
         return {}
     offers = [_fingerprints(encode(each, schema)) for each in (table.select(shared), earlier.select(twin[shared]))]
