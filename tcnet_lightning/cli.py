@@ -59,8 +59,10 @@ def _run(name: str, args: list[str]) -> None:
     from docstring_parser import parse
     from jsonargparse import ArgumentParser
 
+    from tcnet_lightning.core.typed_yaml import PARSER_MODE
+
     helps = {param.arg_name: param.description for param in parse(function.__doc__).params}
-    parser = ArgumentParser(prog=f"tcnet {name}", description=catalogue.COMMANDS[name])
+    parser = ArgumentParser(prog=f"tcnet {name}", description=catalogue.COMMANDS[name], parser_mode=PARSER_MODE)
     positional = [key for key, parameter in parameters.items() if parameter.kind is Parameter.POSITIONAL_ONLY]
     for key, parameter in parameters.items():
         options: dict[str, Any] = _value_options(parameter.annotation) | {"help": helps.get(key)}

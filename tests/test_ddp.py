@@ -24,6 +24,7 @@ RUNS = {
     "next": {"config": "sequential.yaml"},
     "threshold": {"config": "multi.yaml"},
     "stop": {"config": "multi.yaml", "flags": ["--model.head=stop"]},
+    "panel": {"config": "single.yaml", "flags": ["--data.customer=g", "--data.order=trip"]},
     "mnl": {"config": "single.yaml", "model": "MNL"},
     "mixture": {"config": "single.yaml", "model": "DLCL"},
 }

@@ -123,15 +123,18 @@ def _verify(graph: bytes, trained: Trained, inputs: "list[Input]") -> None:
     schema, random = trained.schema, np.random.default_rng(0)
     session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
     names = {each.role: each.name for each in inputs}
+    features = [each.name for each in inputs if each.role == "feature"]
     for size in CHECKED_SIZES:
         columns = {each.name: _invented(each, schema, size, random) for each in inputs}
         reader = LongTable(
             pl.DataFrame(columns).with_columns(pl.lit(1).alias(SITUATION)),
             situation=SITUATION,
             chosen="(chosen)",
-            item_features=list(dict.fromkeys(spec.name for spec in (*schema.item_numbers, *schema.item_codes))),
-            customer_features=list(dict.fromkeys(s.name for s in (*schema.customer_numbers, *schema.customer_codes))),
-            **{role: names.get(role) for role in ("item", "available", "taken")},
+            item_features=[name for name in features if name not in _customer_features(schema)],
+            customer_features=[name for name in features if name in _customer_features(schema)],
+            item=names.get("item"),
+            available=names.get("available"),
+            taken=names.get("taken"),
             task=schema.task,
             no_purchase=schema.no_purchase,
         )
@@ -148,6 +151,10 @@ def _verify(graph: bytes, trained: Trained, inputs: "list[Input]") -> None:
             )
 
 
+def _customer_features(schema: Schema) -> set[str]:
+    return {number.name for number in schema.customer_numbers} | {code.name for code in schema.customer_codes}
+
+
 def _invented(column: "Input", schema: Schema, size: int, random: np.random.Generator) -> np.ndarray:
     if column.role in ("available", "taken"):
         unusual = np.arange(size) == (2 if column.role == "available" else 1)
@@ -155,7 +162,7 @@ def _invented(column: "Input", schema: Schema, size: int, random: np.random.Gene
     if column.role == "item":
         known = [*random.permutation(schema.items.levels[1 + schema.no_purchase :])[: size - size // 3]]
         return np.array(known + [f"unseen {k}" for k in range(size - len(known))], object)
-    of_customer = any(spec.name == column.name for spec in (*schema.customer_numbers, *schema.customer_codes))
+    of_customer = column.name in _customer_features(schema)
     if isinstance(column.levels, CategoricalFeature):
         pool = np.array([*column.levels.levels[1:], "unseen"], object)
     else:

@@ -156,7 +156,7 @@ def _take_raw_columns(model: onnx.ModelProto, inputs: list[Input]) -> None:
 def _codes(feature: CategoricalFeature) -> dict[str, int]:
     """Each level's code, also under the spellings that programs give it, such as 3.0 for 3."""
     codes = {level: code for code, level in enumerate(feature.levels)}
-    spellings = {}
+    spellings: dict[str, int] = {}
     for level, code in codes.items():
         others = (f"{level}.0",) if level.removeprefix("-").isdigit() else OTHER_SPELLINGS.get(level, ())
         spellings |= dict.fromkeys(others, code)

@@ -56,7 +56,7 @@ def predict(
         raise ChoiceError(f"`top` must be 1 or more, not {top}.")
     trained = load(ckpt_path, data)
     check_outputs(trained, [input, history], table=output)
-    table = read_input(trained, input, taken)
+    table = read_input(trained, input, taken, customers=history is not None)
     for text in range_notes(table, trained.schema):
         console.note(text)
     store = encode_with_history(trained, table, read_history(trained, history, table))

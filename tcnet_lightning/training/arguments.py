@@ -58,7 +58,8 @@ def _split_trainer(settings: dict[str, Any]) -> tuple[dict[str, Any], dict[str, 
     def is_object(value: Any) -> bool:
         return not isinstance(value, str | int | float | dict | os.PathLike | None) and not hasattr(value, "tolist")
 
-    found, plain = {}, {}
+    found: dict[str, Any] = {}
+    plain: dict[str, Any] = {}
     for name, value in settings.items():
         if not isinstance(value, list | tuple):
             (found if is_object(value) else plain)[name] = value
