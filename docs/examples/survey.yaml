@@ -7,5 +7,5 @@ data:
     item_features: {cost: "{item}_cost", wait: "{item}_wait"}
     available: "{item}_av"
     customer_features: [income]
-    group: person
+    customer: person
     exclude: {choice: [0]}

@@ -12,4 +12,5 @@ data:
       SM_CO: SM_CO * (GA = 0)
     keep: {PURPOSE: [1, 3]}
     exclude: {CHOICE: [0]}
-    group: ID
+    customer: ID
+    monotone: {time: decreasing, cost: decreasing}

@@ -41,7 +41,8 @@ def test_the_page_describes_every_argument():
     arguments = set()
     for layout in tc.LongTable, tc.WideTable, tc.BasketTable:
         arguments |= {name for name, spec in layout.__dataclass_fields__.items() if "ClassVar" not in str(spec.type)}
-    assert [name for name in arguments if f"`{name}`" not in PAGE] == []
+    pages = PAGE + (DOCS / "files.md").read_text(encoding="utf-8")
+    assert [name for name in arguments if f"`{name}`" not in pages] == []
 
 
 def test_a_table_to_predict_on_may_be_saved_another_way(tcnet):
