@@ -65,7 +65,13 @@ class BasketTable(UserTable):
     task: Task = "sequential"
 
     source_fields: ClassVar[tuple[str, ...]] = ("path", "catalogue", "offers")
-    input_settings: ClassVar[tuple[str, ...]] = (*UserTable.input_settings, "offers", "catalogue", "most_rows")
+    input_settings: ClassVar[tuple[str, ...]] = (
+        *UserTable.input_settings,
+        "offers",
+        "catalogue",
+        "most_rows",
+        "merge_repeated_ids",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -161,7 +167,8 @@ class BasketTable(UserTable):
         self, source: Source, roles: Roles, offers: pl.DataFrame | None, filtered: Sequence[str]
     ) -> TransactionLog:
         offer_key = [] if offers is None else self.shared_key
-        layout = self.quantity, self.one_per_line, self.item_separator, self.merge_repeated_ids
+        merge = self.merge_repeated_ids or self.was_trained_on(source)
+        layout = self.quantity, self.one_per_line, self.item_separator, merge
         return LogReader(self, self.item, self.key, offer_key, *layout).read(source, roles, filtered)
 
     def _as_in_training(self, table: pl.DataFrame) -> pl.DataFrame:

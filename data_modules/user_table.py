@@ -88,6 +88,10 @@ class UserTable(TableReader):
     def _filters_in(self, source: Source) -> list[str]:
         return [column for column in self.filtered if self.provides(source, column)]
 
+    def was_trained_on(self, source: Source) -> bool:
+        """Whether this is the table of a model that exists already. It stays readable, so that the run can be scored."""
+        return self.given_schema is not None and source is getattr(self, self.source_fields[0])
+
     def provides(self, source: Source, column: str) -> bool:
         """Whether a table has a column that it may lack."""
         return self.has_column(source, column, self.roles.columns)

@@ -168,7 +168,8 @@ class WideTable(OfferTable):
         if coded:
             picked = cells.comparable(pl.col(coded)).replace_strict(self.codes, default=None)
             long = long.with_columns(picked.eq_missing(pl.col(roles.item)).alias(coded))
-        return Rows(name, long, replace(roles, parts=parts), [*trimmed, *notes], self._problems(frame, roles, coded))
+        problems = self._problems(frame, roles, coded, strict=not self.was_trained_on(source))
+        return Rows(name, long, replace(roles, parts=parts), [*trimmed, *notes], problems)
 
     def _by_item(self, kinds: pl.Schema, parts: Parts, absent: int | None) -> pl.Expr:
         values = [parts.get(item, absent) for item in self.names]
@@ -178,7 +179,7 @@ class WideTable(OfferTable):
             (pl.col(value) if isinstance(value, str) else pl.lit(value)).cast(kind) for value in values
         )
 
-    def _problems(self, wide: pl.LazyFrame, roles: Roles, coded: str | None) -> dict[str, str]:
+    def _problems(self, wide: pl.LazyFrame, roles: Roles, coded: str | None, strict: bool) -> dict[str, str]:
         found = {}
         if self.situation:
             ids = wide.select(self.situation).collect().to_series()
@@ -188,7 +189,7 @@ class WideTable(OfferTable):
         if coded:
             # Where choosing nothing has a code of its own, an empty cell is an unanswered question or a row of totals.
             has_code = NO_PURCHASE_NAME in self.codes.values() or roles.no_purchase_item is not None
-            may_be_empty = (self.no_purchase or self.task == "multi") and not has_code
+            may_be_empty = (self.no_purchase or self.task == "multi") and not (has_code and strict)
             valid = [*self.codes, *(cells.MISSING_WORDS if may_be_empty else [])]
             if len(wrong := wide.filter(~cells.comparable(pl.col(coded)).is_in(valid)).collect()):
                 hint = "" if has_code else f" (as `{NO_PURCHASE_NAME}` if nothing was chosen)"

@@ -31,7 +31,7 @@ def check(rows: Rows, task: Task, no_purchase: bool, schema: Schema | None = Non
     _check_items(columns)
     if no_purchase:
         _check_no_purchase(columns, table, schema.no_purchase_name if schema else NO_PURCHASE_NAME)
-    if rows.roles.chosen:
+    if rows.roles.chosen and schema is None:
         check_for_totals(columns, table, labels)
     columns.raise_problems()
 
