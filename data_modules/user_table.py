@@ -89,7 +89,7 @@ class UserTable(TableReader):
         return [column for column in self.filtered if self.provides(source, column)]
 
     def was_trained_on(self, source: Source) -> bool:
-        """Whether this is the table of a model that exists already. It stays readable, so that the run can be scored."""
+        """Whether this is the table of an existing model. It stays readable, so that the run can be scored."""
         return self.given_schema is not None and source is getattr(self, self.source_fields[0])
 
     def provides(self, source: Source, column: str) -> bool:

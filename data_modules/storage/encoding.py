@@ -139,7 +139,7 @@ def slots(table: Table, schema: Schema) -> np.ndarray:
     return rows + table.owner if schema.no_purchase else rows
 
 
-def encode(table: Table, schema: Schema) -> Store:
+def encode(table: Table, schema: Schema, find_duplicates: bool = True) -> Store:
     """The table with standardised numbers and vocabulary codes, and the no-purchase option last in each set."""
     offsets = offsets_of(table.sizes + schema.no_purchase)
     rows = slots(table, schema)
@@ -159,7 +159,8 @@ def encode(table: Table, schema: Schema) -> Store:
         exact = [standardise(np.asarray(items[spec.name]), spec, FARTHEST_EXACT) for spec in schema.item_numbers]
         remainders = np.zeros(item_numbers.shape)
         remainders[rows] = np.stack(exact, 1) - item_numbers[rows]
-    return Store.of(
+    make_store = Store.of if find_duplicates else Store
+    return make_store(
         offsets=offsets,
         item=column(lookup(table.item, schema.items), NO_PURCHASE, np.int32),
         item_id=column(table.item.codes * (not schema.unlabelled), -1, np.int32),

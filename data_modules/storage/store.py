@@ -46,7 +46,7 @@ class Store:
     weight: np.ndarray  # [N]
     group: np.ndarray  # [N]
     split: np.ndarray  # [N]
-    unique_index: np.ndarray  # [N] equal only for situations with the same inputs; all distinct if duplicates are rare
+    unique_index: np.ndarray = field(default_factory=_not_given)  # [N] equal only for situations with the same inputs
     item_id: np.ndarray = field(default_factory=_not_given)  # [R] as `Table.item.codes`; −1 for no purchase
     frequency: np.ndarray = field(default_factory=_not_given)  # [N] float32
     customer: np.ndarray = field(default_factory=_not_given)  # [N] codes, or `STRANGER`
@@ -60,6 +60,7 @@ class Store:
     def __post_init__(self) -> None:
         """Fill in the optional arrays, and tell apart duplicates whose histories differ."""
         defaults = {
+            "unique_index": np.arange(len(self)),
             "item_id": self.item,
             "frequency": np.ones(len(self), np.float32),
             "customer": np.full(len(self), STRANGER, np.int32),
@@ -107,7 +108,7 @@ class Store:
 
     @classmethod
     def of(cls, **arrays: np.ndarray) -> Self:
-        """A store of the given arrays, with its duplicate situations found."""
+        """A store of the given arrays, with its duplicate situations found, unless they are rare."""
         per_row = (
             arrays["item"],
             *arrays["item_numbers"].T,
