@@ -150,7 +150,9 @@ class Sweep:
 
 def _implied_revenue(trained: Trained, feature: str, own: Sequence[str]) -> str | None:
     """The feature itself, if it is an item's price and the model gives sound revenue."""
-    if not is_price(feature) or feature in [spec.name for spec in trained.schema.customer_numbers]:
+    schema, is_wide = trained.schema, bool(trained.data.facts.parts)
+    of_items, of_customers = ([spec.name for spec in specs] for specs in (schema.item_numbers, schema.customer_numbers))
+    if not is_price(feature) or feature in of_customers or (is_wide and feature not in of_items):
         return None
     if reason := why_no_revenue(trained, has_rivals=bool(own)):
         console.note(f"The curve has shares only. {reason}")

@@ -12,6 +12,7 @@ import numpy as np
 from tcnet_lightning.data_modules.validation.table import Table
 
 Z = NormalDist().inv_cdf(0.975)
+NEGLIGIBLE = 1e-12
 
 
 def covariance(first: np.ndarray, second: np.ndarray, scale: float) -> np.ndarray:
@@ -23,7 +24,7 @@ def covariance(first: np.ndarray, second: np.ndarray, scale: float) -> np.ndarra
 def interval(draws: np.ndarray, scale: float) -> np.ndarray:
     """[3, ...] the value, and the bounds of its normal interval."""
     value, margin = draws[0], Z * np.sqrt(covariance(draws, draws, scale))
-    margin = np.where((margin == 0) & (value != 0), np.nan, margin)  # it rests on rows outside the sample
+    margin = np.where((margin == 0) & (abs(value) > NEGLIGIBLE), np.nan, margin)  # its rows were not sampled
     return np.array([value, value - margin, value + margin])
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from tcnet_lightning.core.errors import format_list
 from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.data_modules import derived
+from tcnet_lightning.data_modules.profiling import summary
 from tcnet_lightning.data_modules.validation.table import Table
-from tcnet_lightning.decisions.arguments import numeric_features
 from tcnet_lightning.runtime.checkpoint import Trained
 
 
@@ -40,16 +40,7 @@ def with_interval(low: float, high: float, form: str) -> str:
 
 def range_notes(table: Table, schema: Schema) -> Iterator[str]:
     """Values and set sizes that the training rows did not have."""
-    features = table.item_features | table.customer_features
-    for name, spec in numeric_features(schema).items():
-        values, (low, high) = np.asarray(features[name]), spec.range
-        slack = 1e-6 * max(high - low, spec.scale)  # the range is kept in float32
-        if count := np.count_nonzero((values < low - slack) | (values > high + slack)):
-            first, last = (bound if abs(bound) > slack else 0 for bound in (low, high))
-            yield (
-                f"Outside the range seen in training: {name} runs from {np.nanmin(values):g} to {np.nanmax(values):g}, "
-                f"and in training from {first:.5g} to {last:.5g} ({plural(count, 'value')} outside)."
-            )
+    yield from summary.range_notes(table, schema, margin=0)
     low, high = schema.smallest_set - schema.no_purchase, schema.largest_set - schema.no_purchase
     sizes = table.sizes[table.sizes > 0]
     if count := np.count_nonzero((sizes < low) | (sizes > high)):

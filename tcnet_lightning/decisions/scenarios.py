@@ -138,7 +138,8 @@ class Scenario:
 
     def sales(self, market: Market) -> np.ndarray:
         """[K, 2, 2, C + 1] `Market.sales`, before and after."""
-        return np.stack([market.sales(side(market.table)) for side in (self.before, self.after)], 1)
+        sides = [market.sales(side(market.table)) for side in (self.before, self.after)]
+        return np.stack(np.broadcast_arrays(*sides), 1)  # with nothing on offer, there are no replicates
 
     def describe(self, table: Table) -> str:
         added = table.item.names.gather(np.unique(table.item.codes[~self.is_present(table)])).to_list()

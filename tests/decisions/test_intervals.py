@@ -12,17 +12,16 @@ FRAME = searches(30, 40, 50).filter(pl.col("hotel") <= "H04")
 
 @pytest.fixture(scope="module")
 def simple(train):
-    """A logit with two terms: the price, and the constant of no purchase."""
+    """A logit with two terms: the price, and one constant for all hotels."""
     settings = {"item_features": ["price"], "customer_features": []}
     return tc.load(train(tc.simulate_hotels(1000), tc.MNL(item_constants=False), **settings))
 
 
 def delta_method(trained, statistic):
     """Half the width of the interval of a function of the slope and the constant."""
-    terms = ["price", next(term for term in trained.model.coefficients().term if "no_purchase" in term)]
-    beta = trained.model.coefficients().set_index("term").coefficient[terms].to_numpy()
+    beta = trained.model.coefficients().coefficient.to_numpy()
     gradient = np.array([(statistic(beta + step) - statistic(beta - step)) / 2e-6 for step in 1e-6 * np.eye(2)])
-    return 1.96 * np.sqrt(gradient @ trained.model.covariance().loc[terms, terms].to_numpy() @ gradient)
+    return 1.96 * np.sqrt(gradient @ trained.model.covariance().to_numpy() @ gradient)
 
 
 def test_a_logits_intervals_are_those_of_the_delta_method(simple):
@@ -30,7 +29,7 @@ def test_a_logits_intervals_are_those_of_the_delta_method(simple):
     one = pl.DataFrame({"search": 1, "hotel": ["H01", "H02", "H03"], "price": prices})
 
     def share(beta, factor=1.0):
-        return softmax(np.append(beta[0] * prices * [factor, 1, 1], beta[1]))[0]
+        return softmax(np.append(beta[0] * prices * [factor, 1, 1] + beta[1], 0))[0]
 
     def half_width(frame, low, high):
         return (frame[high][0] - frame[low][0]) / 2

@@ -29,6 +29,7 @@ def test_revenue_is_refused_without_real_no_purchases_but_shares_are_given(train
     with pytest.raises(tc.ChoiceError, match=reason):
         tc.whatif(run, FRAME, remove=FIRST, revenue="price")
     assert tc.whatif(run, FRAME, remove=FIRST)["diversion"].sum() == pytest.approx(1, abs=1e-4)
+    assert tc.whatif(run, FRAME, remove=FRAME["hotel"])["share_after"].sum() == tc.load(run).schema.no_purchase
     emptied = tc.whatif(run, FRAME, remove=FRAME.filter(search=1)["hotel"])
     assert emptied["share_after"].sum() == pytest.approx(1 if "no_purchase" in emptied["hotel"] else 0.8, abs=1e-5)
 
