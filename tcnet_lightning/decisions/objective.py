@@ -1,7 +1,6 @@
 """The expected revenue of many plans for a table's situations: the objective that `search` maximises."""
 
 import numpy as np
-import polars as pl
 from scipy.sparse import csr_array
 
 from tcnet_lightning.data_modules.parsing.cells import Labels
@@ -101,8 +100,15 @@ def _situation_keys(market: Market) -> np.ndarray:
 
 
 def _hashes(*columns: Feature) -> np.ndarray:
-    frame = pl.DataFrame({str(k): c.codes if isinstance(c, Labels) else c for k, c in enumerate(columns)})
-    return frame.hash_rows().hash().to_numpy()  # hashed twice, so that sums of them share no pattern
+    """A 64-bit hash of each row, by SplitMix64's mixer, so that sums of hashes share no pattern."""
+    hashes = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        values = column.codes if isinstance(column, Labels) else column
+        hashes += values.astype(float).view(np.uint64) if values.dtype.kind == "f" else values.astype(np.uint64)
+        hashes += np.uint64(0x9E3779B97F4A7C15)
+        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1):
+            hashes = (hashes ^ (hashes >> np.uint64(shift))) * np.uint64(factor)
+    return hashes
 
 
 def _sums(hashes: np.ndarray, group: np.ndarray, groups: int) -> np.ndarray:
