@@ -74,8 +74,9 @@ def test_codes_are_left_for_the_user_to_fill_in(tcnet):
     Path("proposed.yaml").write_text(tc.check(EXAMPLES / "survey.csv"))
     proposed = yaml.safe_load(Path("proposed.yaml").read_text())["data"]["init_args"]
     written = yaml.safe_load((EXAMPLES / "survey.yaml").read_text())["data"]["init_args"]
-    for key in "choice", "item_features", "available", "group", "customer_features":
+    for key in "choice", "item_features", "available", "customer_features":
         assert proposed[key] == written[key]
+    assert proposed["customer"] == "person"
     assert "`items`" in tcnet("check", "--config", "proposed.yaml", fails=True).err
 
 
@@ -97,7 +98,7 @@ def proposal(frame):
 def test_questions_numbered_for_each_person_make_a_key_of_two_columns():
     survey = trips().select(person=pl.col("trip") // 8, question=pl.col("trip") % 8).hstack(trips().drop("trip"))
     proposed = proposal(survey.with_columns(asked=pl.lit("2024-03-01")))
-    assert (proposed["situation"], proposed["item"], proposed["group"]) == (["person", "question"], "mode", "person")
+    assert (proposed["situation"], proposed["customer"]) == (["person", "question"], "person")
     assert proposed["customer_features"] == ["income", "purpose"]
 
 

@@ -7,14 +7,18 @@ import numpy as np
 import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError, nearest
-from tcnet_lightning.core.schema import Schema
-from tcnet_lightning.data_modules.lineage import Definition, Lineage, as_numbers, is_price
+from tcnet_lightning.core.schema import NumericFeature, Schema
+from tcnet_lightning.data_modules.lineage import Definition, Lineage, as_numbers, is_price, words
 from tcnet_lightning.data_modules.profiling.quick_logit import CLEAR, z_scores
 from tcnet_lightning.data_modules.storage.store import Store
 from tcnet_lightning.data_modules.validation.table import Table
 
 DIRECTIONS = {"decreasing": -1, "increasing": 1, "none": 0}
 WORDS = {direction: word for word, direction in DIRECTIONS.items()}
+USUAL_WORDS = {
+    -1: {"time", "tt", "ivt", "ivtt", "ovt", "ovtt", "wait", "waiting", "duration", "delay", "headway", "distance"},
+    1: {"rating", "stars", "starrating", "quality", "discount", "freq", "frequency"},
+}
 PROBED_ROWS = 500
 
 
@@ -40,6 +44,30 @@ def with_directions(schema: Schema, table: Table, store: Store, monotone: Mappin
     return replace(schema, item_numbers=numbers, monotone_conflicts=conflicts), line and f"Directions: {line}."
 
 
+def suggest_directions(schema: Schema, store: Store) -> dict[str, str]:
+    """Directions for the features that have none by default, for a user to confirm.
+
+    Demand must not clearly move the other way anywhere in the feature's range. And either its name suggests the
+    direction, or demand clearly follows it and its values cannot be codes.
+    """
+    numbers = [number for number in schema.item_numbers if len(number.knots) > 2 and not is_price(number.name)]
+    slopes, jumps = (z_scores(schema, store, steps=steps) if numbers else {} for steps in (0, 6))
+    suggested = {}
+    for number in (number for number in numbers if number.name in slopes):
+        slope, name = slopes[number.name][0], number.name
+        by_name = [direction for direction, usual in USUAL_WORDS.items() if usual & set(words(name))]
+        by_data = [int(np.sign(slope))] if abs(slope) > CLEAR and not _could_be_codes(number) else []
+        for direction in (by_name or by_data)[:1]:
+            if direction * slope > 0 and (direction * jumps[name] > -CLEAR).all():
+                suggested[name] = WORDS[direction]
+    return suggested
+
+
+def _could_be_codes(number: NumericFeature) -> bool:
+    values = number.centre + number.scale * np.array(number.knots)
+    return bool(np.allclose(values, values.round(), atol=1e-3) and np.ptp(values) < 12)
+
+
 def _given(monotone: Mapping[str, str], names: Sequence[str], table: Table) -> dict[str, int]:
     if not isinstance(monotone, Mapping):
         raise ChoiceError("`monotone` must map features to directions, such as {price: decreasing}.")
@@ -62,15 +90,15 @@ def _given(monotone: Mapping[str, str], names: Sequence[str], table: Table) -> d
 def _rising(prices: Sequence[str], schema: Schema, store: Store, lineage: Lineage) -> list[str]:
     """The prices with which demand clearly rises.
 
-    A logit cannot part a price from the features computed from the same column, so it sees only one of them at a time.
+    A logit can hardly tell apart features that are computed from one column, so it sees one of them at a time.
     """
-    scores: dict[frozenset[str], dict[str, float]] = {}
+    scores: dict[frozenset[str], dict[str, np.ndarray]] = {}
     rising = []
     for name in prices:
         related = frozenset(other.feature for _, _, other in _dependants(name, lineage))
         if related not in scores:
             scores[related] = z_scores(schema, store, without=related)
-        if scores[related].get(name, 0) > CLEAR:
+        if name in scores[related] and scores[related][name][0] > CLEAR:
             rising.append(name)
     return rising
 

@@ -1,11 +1,14 @@
-"""Signs that a test score would flatter a model: features that give the choice away, and copied situations."""
+"""Signs that a test score would flatter a model: give-away features, and people or copies in two splits."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
+from tcnet_lightning.data_modules.parsing import cells
 from tcnet_lightning.data_modules.parsing.cells import Labels
+from tcnet_lightning.data_modules.profiling.customers import MIN_PEOPLE, find_customers, has_equal_groups
+from tcnet_lightning.data_modules.profiling.sample import Column
 from tcnet_lightning.data_modules.storage.store import Store
 from tcnet_lightning.data_modules.validation.splits import TRAIN
 from tcnet_lightning.data_modules.validation.table import Feature, Table, offsets_of, rows_of
@@ -17,8 +20,14 @@ FEW_ERRORS = 0.1  # as a share of the errors made by guessing from the items' po
 MIN_ERRORS = 10  # by that guess; with fewer, chance could explain a perfect score
 
 
-def leaks(table: Table, store: Store) -> Iterator[str]:
+FileColumns = Callable[[], Sequence[Column]]
+"""Reads the file's columns, used or not, for its first situations."""
+
+
+def leaks(table: Table, store: Store, file_columns: FileColumns) -> Iterator[str]:
     """A sentence on each leak."""
+    if people := _same_people(table, file_columns):
+        yield f"Leak: the same people seem to be on both sides of the random split: {people}"
     features = give_aways(table)
     for name, evidence in features.items():
         yield f"Leak: feature {name} gives the choice away: {evidence}. If it is known only afterwards, leave it out."
@@ -27,6 +36,30 @@ def leaks(table: Table, store: Store) -> Iterator[str]:
             f"Leak: about {share:.1%} of the validation and test situations are copies of training ones, choice and "
             "all, which is far beyond chance. Remove the duplicates, or keep them in one split with `group`."
         )
+
+
+def _same_people(table: Table, file_columns: FileColumns) -> str | None:
+    """The evidence that people recur, and the fix, where a random split knows nothing of them."""
+    roles = table.roles
+    if roles.customer or roles.group or roles.split_column or roles.time_column or np.all(table.split == TRAIN):
+        return None
+    of_items = {roles.item, roles.chosen, *roles.item_features}
+    of_items.update(part for parts in roles.parts.values() for part in parts.values() if isinstance(part, str))
+    if found := find_customers([column for column in file_columns() if column.name not in of_items]):
+        column, evidence = found[0]
+        return (
+            f"column {column.name!r} looks like their id, as {evidence}. Set `customer: {column.name}`, "
+            f"or `group: {column.name}` to keep each in one split without using their history."
+        )
+    # Without ids, a survey's respondents show as equally long runs of the same customer features.
+    first = np.unique(table.first_row, return_index=True)[1][:SAMPLE_SITUATIONS]
+    features = {name: _comparable(values[first]) for name, values in table.customer_features.items()}
+    if features:
+        runs = Column.of("", cells.labels(pl.DataFrame(features).select(pl.struct(pl.all()).rle_id()).to_series()))
+        if runs.distinct >= MIN_PEOPLE and has_equal_groups(runs):
+            size = int(np.median(runs.sizes))
+            return f"runs of {size} situations share all customer features. Add a column of ids, as `customer`."
+    return None
 
 
 def give_aways(table: Table) -> dict[str, str]:
@@ -62,10 +95,15 @@ def _tell_which(table: Table) -> Iterator[tuple[str, str]]:
     for name, values in _by_row(table).items() if baseline >= MIN_ERRORS else ():
         bins = _bins(values)
         scores = [_held_out_rates(key, table.chosen, fold) for key in (bins, bins * (item.max() + 1) + item)]
+        # Many bins of a number for each item make a flexible model, so they must come closer to perfect.
+        is_amount = not isinstance(values, Labels) and len(np.unique(bins)) > BINS / 4
+        tests = [(score, FEW_ERRORS / 5 if is_amount else FEW_ERRORS) for score in scores]
         if not isinstance(values, Labels):
-            scores += [np.nan_to_num(sign * values, nan=-np.inf) for sign in (1, -1)]
-        if (errors := min(_errors(table, score) for score in scores)) <= FEW_ERRORS * baseline:
-            yield name, f"it alone picks the chosen item in {1 - errors / len(table):.0%} of situations"
+            tests += [(np.nan_to_num(sign * values, nan=-np.inf), FEW_ERRORS) for sign in (1, -1)]
+            tests += [(np.isnan(values), FEW_ERRORS)]
+        passed = [errors for score, share in tests if (errors := _errors(table, score)) <= share * baseline]
+        if passed:
+            yield name, f"it alone picks the chosen item in {1 - min(passed) / len(table):.0%} of situations"
 
 
 def _repeat_chosen(table: Table) -> Iterator[tuple[str, str]]:

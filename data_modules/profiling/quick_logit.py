@@ -15,8 +15,15 @@ MAX_CONSTANTS = 40  # for the most frequent items; each categorical feature gets
 RIDGE = 0.01  # which keeps the estimates finite where terms are collinear or give the choice away
 
 
-def z_scores(schema: Schema, store: Store, without: Collection[str] = ()) -> dict[str, float]:
-    """Each numeric item feature's coefficient over its standard error, beside constants for items and levels."""
+def z_scores(schema: Schema, store: Store, without: Collection[str] = (), steps: int = 0) -> dict[str, np.ndarray]:
+    """Each numeric item feature's coefficients over their standard errors, beside constants for items and levels.
+
+    Args:
+        schema: Names the features.
+        store: The encoded table.
+        without: Features to leave out.
+        steps: With 0, a feature has one slope. Otherwise it has a jump at each of this many quantiles.
+    """
     usable = (store.split == TRAIN) & (store.weight > 0) & (store.total(store.chosen) > 0)
     situations = np.random.default_rng(0).permutation(np.flatnonzero(usable))
     situations = np.sort(situations[np.cumsum(store.sizes[situations]) <= SAMPLE_ROWS])
@@ -24,11 +31,12 @@ def z_scores(schema: Schema, store: Store, without: Collection[str] = ()) -> dic
         return {}
     rows, sizes = rows_of(store.offsets, situations), store.sizes[situations]
 
-    kept = [k for k, number in enumerate(schema.item_numbers) if number.name not in without]
-    numbers = store.item_numbers[rows][:, kept].astype(float)
-    numbers = numbers.clip(*np.quantile(numbers, [0.001, 0.999], axis=0))
-    numbers /= np.where(np.ptp(numbers, axis=0) > 0, numbers.std(0), 1)
-    terms = [numbers, _indicators(store.item[rows], MAX_CONSTANTS)]
+    numbers = {
+        number.label: _numeric_terms(store.item_numbers[rows, k].astype(float), steps)
+        for k, number in enumerate(schema.item_numbers)
+        if number.name not in without
+    }
+    terms = [*numbers.values(), _indicators(store.item[rows], MAX_CONSTANTS)]
     for k, code in enumerate(schema.item_codes):
         if code.name not in without:
             terms.append(_indicators(store.item_codes[rows, k], MAX_CONSTANTS // 4))
@@ -36,9 +44,15 @@ def z_scores(schema: Schema, store: Store, without: Collection[str] = ()) -> dic
     weight = store.weight[situations].astype(float)
     weight *= store.frequency[situations].sum() / weight.sum()
     chosen = store.chosen[rows] * weight.repeat(sizes)
-    scores = _fit(np.hstack(terms), chosen, store.taken[rows] == 0, sizes)
-    specs = [schema.item_numbers[k] for k in kept]
-    return {spec.name: float(score) for spec, score in zip(specs, scores, strict=False) if not spec.marks_missing}
+    scores = _fit(np.hstack(terms, dtype=float), chosen, store.taken[rows] == 0, sizes)
+    return dict(zip(numbers, np.split(scores, np.cumsum([part.shape[1] for part in terms])), strict=False))
+
+
+def _numeric_terms(values: np.ndarray, steps: int) -> np.ndarray:
+    if steps:
+        return values[:, None] > np.unique(np.quantile(values, np.arange(1, steps + 1) / (steps + 1), method="lower"))
+    values = values.clip(*np.quantile(values, [0.001, 0.999]))
+    return values[:, None] / (values.std() if np.ptp(values) else 1)
 
 
 def _indicators(codes: np.ndarray, limit: int) -> np.ndarray:

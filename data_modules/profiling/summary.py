@@ -8,7 +8,7 @@ import numpy as np
 from tcnet_lightning.core.errors import format_list
 from tcnet_lightning.core.schema import UNKNOWN, Schema
 from tcnet_lightning.data_modules.parsing.cells import Labels
-from tcnet_lightning.data_modules.profiling.leaks import leaks
+from tcnet_lightning.data_modules.profiling.leaks import FileColumns, leaks
 from tcnet_lightning.data_modules.storage.encoding import lookup
 from tcnet_lightning.data_modules.storage.store import Store
 from tcnet_lightning.data_modules.validation.splits import SPLITS, TEST, TRAIN, VAL
@@ -18,11 +18,11 @@ SAMPLE_ROWS = 200_000
 FAR = 0.5  # beyond the training range by this share of its width
 
 
-def summarise(table: Table, store: Store, schema: Schema) -> dict[str, Any]:
+def summarise(table: Table, store: Store, schema: Schema, file_columns: FileColumns = list) -> dict[str, Any]:
     """Plain values only, so that it can be saved as JSON."""
     baskets = store.total(store.chosen)
     features = table.item_features | table.customer_features
-    found_leaks = list(leaks(table, store))
+    found_leaks = list(leaks(table, store, file_columns))
     return {
         "situations": len(store),
         "splits": {name: int((store.split == position).sum()) for position, name in enumerate(SPLITS)},

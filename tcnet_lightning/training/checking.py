@@ -9,7 +9,7 @@ from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.data_modules.io.headers import AbsentColumns
-from tcnet_lightning.data_modules.profiling.proposal import propose
+from tcnet_lightning.data_modules.profiling.proposals.verified import propose
 from tcnet_lightning.runtime.environment import quiet_libraries, restoring_seed
 from tcnet_lightning.training.config import RunConfig
 
@@ -32,8 +32,11 @@ def check(data: Any = None, *, config: str | Path | Sequence[str | Path] = (), f
     if isinstance(data, str | Path) and Path(data).suffix in (".yaml", ".yml"):
         data, config = None, data
     if not isinstance(data, ChoiceData | dict | None):
-        print(proposed := propose(data), end="")
-        return proposed
+        proposal = propose(data)
+        print(proposal.text, end="")
+        if proposal.problem:
+            raise ChoiceError(proposal.problem)
+        return proposal.text
 
     with quiet_libraries(), restoring_seed():
         run = RunConfig.of(config, flags, {"data": data}, "check")

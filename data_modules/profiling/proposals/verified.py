@@ -1,0 +1,133 @@
+"""The best draft for a table, put to the test by reading the whole table with it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import polars as pl
+
+from tcnet_lightning.core.errors import ChoiceError, format_list
+from tcnet_lightning.data_modules.io import sources
+from tcnet_lightning.data_modules.io.sources import ReadOptions, Source
+from tcnet_lightning.data_modules.io.text_files import UnevenRows
+from tcnet_lightning.data_modules.profiling.directions import suggest_directions
+from tcnet_lightning.data_modules.profiling.leaks import give_aways
+from tcnet_lightning.data_modules.profiling.proposals.baskets import propose_baskets, propose_lines
+from tcnet_lightning.data_modules.profiling.proposals.draft import Draft, quoted
+from tcnet_lightning.data_modules.profiling.proposals.long import propose_long
+from tcnet_lightning.data_modules.profiling.proposals.wide import propose_wide
+from tcnet_lightning.data_modules.profiling.sample import Column, columns_of
+from tcnet_lightning.data_modules.storage.encoding import encode, learn_schema
+from tcnet_lightning.data_modules.validation.table import Table
+
+SAMPLE_CELLS = 3_000_000
+OPTIONAL = ("order", "customer", "weight")
+"""Settings that a config can do without, if they do not hold for the whole table."""
+
+TEMPLATE = """\
+No layout fits {name}: no column marks one row in each group of rows, names an item that has columns of its own, or \
+lists purchases. Its columns are {columns}.
+Fill in each ? below, or see docs/data.md for the other layouts:
+
+data:
+  class_path: LongTable  # one row for each item offered in each situation
+  init_args:
+    path: {path}
+    situation: "?"  # the column, or a list of columns, that says which rows were offered together
+    item: "?"  # the items' ids; remove this line if they have none
+    chosen: "?"  # 1 for the chosen item and 0 for the others; or give `rank` or `count` in its place
+    item_features: ["?"]  # such as price"""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    text: str  # a config as YAML, with the reason for each setting
+    problem: str | None = None  # why the table cannot be read with it
+
+
+def propose(source: Source) -> Proposal:
+    path = str(source) if sources.is_path(source) else "FILE"
+    draft = _search(source, path)
+    next_step = "Confirm each line marked GUESS, then run: tcnet check --config THIS_FILE"
+    if not draft.complete:
+        heading = ["Not verified: the table leaves each ? below open. Fill them in.", next_step]
+        return Proposal(draft.as_yaml(path, heading))
+    try:
+        table = _read(draft, source)
+    except ChoiceError as error:
+        heading = ["Not verified: the table cannot be read with this config, though it fits best.", next_step]
+        return Proposal(draft.as_yaml(path, heading), str(error))
+    count = table.situation.text().n_unique()
+    heading = [f"Verified: the whole table was read with this config, as {count:,} situations.", next_step]
+    return Proposal(draft.as_yaml(path, heading))
+
+
+def _search(source: Source, path: str) -> Draft:
+    name = sources.name_of(source)
+    try:
+        columns, made_up_names = _sample(source)
+    except UnevenRows:
+        lines = sources.collect(sources.scan(source, ["cells"], ReadOptions(columns=["cells"]), rest="cells"), name)
+        if draft := propose_lines(lines["cells"]):
+            return draft
+        raise
+    drafts = [draft for draft in (propose_long(columns), propose_wide(columns)) if draft]
+    draft = max(drafts, key=lambda draft: draft.fit) if drafts else propose_baskets(columns)
+    if draft is None:
+        names = format_list([quoted(column.name) for column in columns], most=30)
+        raise ChoiceError(TEMPLATE.format(name=name, columns=names, path=quoted(path)))
+    if made_up_names:
+        draft.set("columns", made_up_names, "its first row holds numbers, so it has no header")
+    return draft
+
+
+def _sample(source: Source) -> tuple[list[Column], list[str] | None]:
+    """The first rows' columns, and the names made up for them if the table has no header."""
+    header = sources.open_raw_table(source, [], sources.AS_FOUND).header
+    numbers = pl.Series(header).str.strip_chars().cast(pl.Float64, strict=False).count()
+    headerless = numbers > len(header) / 2 and sources.is_path(source)
+    names = [f"column{at + 1}" for at in range(len(header))] if headerless else None
+    frame = sources.head(source, SAMPLE_CELLS // max(len(header), 1), ReadOptions(columns=names), numbers=True)
+    if not len(frame) or not (columns := columns_of(frame)):
+        raise ChoiceError(f"{sources.name_of(source)} has no rows.")
+    return columns, names
+
+
+def _read(draft: Draft, source: Source) -> Table:
+    """Read the table, and improve the draft with what only that shows."""
+    table = _first_that_reads(draft, source)
+    leaking = give_aways(table)
+    draft.left_out |= {name: f"it gives the choice away: {evidence}" for name, evidence in leaking.items()}
+    for setting in "item_features", "customer_features":
+        features = draft.settings.get(setting, [])
+        kept = [name for name in features if name not in leaking]
+        kept_features = {name: features[name] for name in kept} if isinstance(features, dict) else kept
+        draft.set(setting, kept_features, draft.reasons.get(setting, ""))
+    data = draft.layout(source, **draft.settings)
+    table = data.table() if leaking else table
+    schema = learn_schema(table, data.task, data.no_purchase, False)
+    reason = "by a logit on the training rows, and by their names; keep those that must hold"
+    draft.set("monotone", suggest_directions(schema, encode(table, schema)), reason)
+    return table
+
+
+def _first_that_reads(draft: Draft, source: Source) -> Table:
+    try:
+        return draft.layout(source, **draft.settings).table()
+    except ChoiceError as error:
+        for settings, column in _fallbacks(draft, str(error)):
+            with suppress(ChoiceError):
+                table = draft.layout(source, **settings).table()
+                draft.settings = settings
+                draft.left_out[column] = "it could not be read in the role that its first rows suggested"
+                return table
+        raise
+
+
+def _fallbacks(draft: Draft, problem: str) -> Iterator[tuple[dict[str, object], str]]:
+    """The settings without an optional one whose column is at fault, and that column."""
+    for setting in OPTIONAL:
+        column = draft.settings.get(setting)
+        if column and repr(column) in problem:
+            dropped = (setting, "order") if setting == "customer" else (setting,)
+            yield {name: value for name, value in draft.settings.items() if name not in dropped}, column
