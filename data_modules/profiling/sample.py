@@ -26,15 +26,18 @@ HINTS = {
     "situation": r"\b(ch?id|choiceid|case|situation|task|question|ques|qid|set|scenario|obs\w*|session|trip|se?a?rch"
     r"|query|booking|market|menu|basket|receipt|order|invoice|transaction|ticket|bill)",
     "item": r"\b(item|alt|mode|product|prop\b|sku|brand|option|concept|profile|description|upc|article|stock code)",
-    "chosen": r"\b(cho[is]|book(ed|ing)|bought|buy|purchas|select|pick|response|answer|decision|depvar|y$|res$)",
+    "chosen": r"\b(cho[is]|book(ed|ing)|bought|buy|purchas|select|pick|response|answer|decision|depvar|y$|res$)"
+    r"|^(label|target|outcome|clicked)$",
     "rank": r"\b(rank|preference|pref\b)",
     "count": r"\b(counts?|sales|sold|units|qty|quantity|votes|demand|volume|n|n chosen|times chosen)$",
     "available": r"avail|\bav\b|\bavl\b|offered|in ?stock",
     "weight": r"^(sampl\w* |survey |person )?(weight|wgt|wt)s?$",
     "customer": rf"(^|^\w+ )({PERSON}){ID}$|^[pu]?id$",
-    "id": r"\b(id|uuid|guid|index|idx|rownames?|row|unnamed)\b|^(ch|choice|obs|case|alt|hh|q|g|p|u|resp|user)id$",
+    "id": r"\b(id|uuid|guid)\b|^(index|idx|row ?names?|unnamed|version|block)$"
+    r"|^(ch|choice|obs|case|alt|hh|q|g|p|u|resp|user)id$",
     "occasion": r"\b(day|date|week|month|year|period|store|shop|till|register|branch|market|zone|region|city|version"
     r"|block|wave)\b",
+    "codes": r"\b(att|attr|attribute|brand|type|kind|colou?r|category|purpose|region|origin|dest|destination|code)\b",
     "quantity": r"^(quantity|qty|units)$",
     "position": r"\b(pos|position|slot)\b",
     "opt_out": r"^(none|no ?(choice|purchase|buy|\w+ of \w+)|none of \w+|neither|nothing|opt ?out|outside( \w+)?)$",
@@ -152,8 +155,8 @@ class Column:
             return True
         low, span = self.values[0], np.ptp(self.values) + 1
         dense = len(self.values) >= span / 2
-        steps = np.gcd.reduce(np.diff(self.values).astype(np.int64)) if low >= 1000 and span < 2**53 else 0
-        return low >= 0 and ((dense and (low <= 2 or low >= 100)) or steps == 1)
+        long_codes = span > 1e12 or (low >= 1000 and np.gcd.reduce(np.diff(self.values).astype(np.int64)) == 1)
+        return bool(long_codes or (dense and (0 <= low <= 2 or low >= 100)))
 
     @property
     def counts_rows(self) -> bool:
@@ -163,7 +166,7 @@ class Column:
         steps = np.diff(self.values)
         if len(steps) <= 20:
             return len(steps) > 1 and bool((steps == 1).all())
-        return bool((steps == 1).mean() >= 0.5 or (steps == steps[0]).all())
+        return bool((steps == 1).mean() >= 0.5 or (np.diff(self.numbers) > 0).all())
 
     def determines(self, other: Self) -> bool:
         """Whether the other column is constant among the rows that share a value of this one."""

@@ -110,11 +110,15 @@ def _item(grouping: Grouping) -> Column | None:
     counted = any(part.looks_like_id for part in grouping.parts) and key.is_contiguous and np.ptp(key.sizes) > 0
     if not (named or counted) or any(hints_at("item", name) for name in names):
         return None
+
+    def could_be_item(column: Column) -> bool:
+        recurs = column.looks_like_id and 2 < column.distinct <= len(column) / 2
+        return hints_at("item", column.name) or (recurs and key.is_contiguous)
+
     items = [
         column
         for column in grouping.varying
-        if (column.looks_like_id and column.distinct <= len(column) / 2) or hints_at("item", column.name)
-        if not (column.is_flag or grouping.is_place(column)) and column.repeats_within(key) <= 0.2 * len(column)
+        if could_be_item(column) and not grouping.is_place(column) and column.repeats_within(key) <= len(column) / 5
     ]
     item = max(items, key=lambda column: (hints_at("item", column.name), column.distinct), default=None)
     # Where every group has every item, the rows list what was on offer.

@@ -7,6 +7,7 @@ from enum import IntEnum
 from typing import Any
 
 from tcnet_lightning.data_modules.basket import BasketTable
+from tcnet_lightning.data_modules.lineage import is_price
 from tcnet_lightning.data_modules.long import LongTable
 from tcnet_lightning.data_modules.profiling.customers import find_customers, find_order
 from tcnet_lightning.data_modules.profiling.sample import Column, hints_at
@@ -47,6 +48,13 @@ class Draft:
                 self.left_out.setdefault(column.name, reason)
         return [column.name for column in columns if column.name not in self.left_out]
 
+    def mark_codes(self, columns: Sequence[Column]) -> None:
+        """Propose as categorical the features among these whose numbers, by their names, are codes."""
+        features = [*self.settings.get("item_features", ()), *self.settings.get("customer_features", ())]
+        whole = [column.name for column in columns if column.is_whole and not column.is_flag]
+        codes = [name for name in whole if name in features and hints_at("codes", name) and not is_price(name)]
+        self.set("categorical", codes, "whole numbers that, by their names, are codes")
+
     def describe_situations(self, columns: Sequence[Column], key: Collection[str] = ()) -> None:
         """Give roles to columns with one row for each situation. Those of the `key` are no features."""
         roles: dict[str, tuple[Column, str]] = {}
@@ -84,10 +92,8 @@ def _why_no_feature(column: Column) -> str | None:
         return "a running number"
     if column.is_date:
         return "a date"
-    named_as_id = hints_at("id", column.name) and (column.is_text or column.looks_like_id or column.name[-2:] == "id")
+    named_as_id = hints_at("id", column.name) and (column.is_text or column.is_whole) and not column.is_flag
     if named_as_id or (column.is_text and column.distinct > max(len(column) / 2, 20)):
-        return "an id"
-    if column.looks_like_id and column.distinct == len(column) > 50 and column.values[0] >= 1e5:
         return "an id"
     return None
 

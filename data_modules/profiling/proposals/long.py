@@ -7,12 +7,13 @@ from itertools import combinations
 
 import numpy as np
 
-from tcnet_lightning.data_modules.lineage import is_price
+from tcnet_lightning.data_modules.lineage import is_price, words
 from tcnet_lightning.data_modules.long import LongTable
 from tcnet_lightning.data_modules.profiling.proposals.draft import BLANK, Draft, Fit
 from tcnet_lightning.data_modules.profiling.proposals.outcomes import Kind, Outcome, markings, outcomes
 from tcnet_lightning.data_modules.profiling.sample import Column, by_situation, hints_at
 
+MANY_SITUATIONS = 20
 KEY_COLUMNS = 7  # the likeliest, which are tried in pairs and threes
 
 
@@ -70,6 +71,8 @@ class Candidate:
     @property
     def is_plausible(self) -> bool:
         key, item, outcome = self.grouping.key, self.item, self.outcome
+        if not outcome.named and key.distinct < min(key.sizes.mean(), MANY_SITUATIONS):
+            return False  # a few large groups can fit by accident
         if outcome.kind >= Kind.RANKS:
             named_otherwise = hints_at("item", outcome.column.name) or hints_at("position", outcome.column.name)
             return outcome.named or not (self.is_fixed or named_otherwise)
@@ -85,10 +88,10 @@ class Candidate:
 
     @property
     def likelihood(self) -> tuple[float, ...]:
+        """Orders candidates whose outcomes have the same strength."""
         parts, key, outcome = self.grouping.parts, self.grouping.key, self.outcome
         return (
-            outcome.named,
-            outcome.kind,
+            outcome.named and len(words(outcome.column.name)) == 1,  # `chosen`, before `chosen_last_time`
             outcome.kind == Kind.RANKS or outcome.formula is None,
             -np.sum(key.total(outcome.marks) != 1) if outcome.kind == Kind.ONE else 0,
             not self.is_fixed,
@@ -143,10 +146,11 @@ def propose_long(columns: Sequence[Column]) -> Draft | None:
         Candidate(grouping, outcome)
         for grouping in groupings(columns, smallest_mean=1.5)
         for outcome in outcomes(grouping.key, columns, marked)
+        if outcome.column not in grouping.parts
     ]
     # Testing the item is slow, so it is done only for the best kind of outcome that has a plausible candidate.
-    for level in sorted({(c.outcome.named, c.outcome.kind) for c in candidates}, reverse=True):
-        fitting = [c for c in candidates if (c.outcome.named, c.outcome.kind) == level and c.is_plausible]
+    for strength in sorted({candidate.outcome.strength for candidate in candidates}, reverse=True):
+        fitting = [c for c in candidates if c.outcome.strength == strength and c.is_plausible]
         if fitting:
             best = max(fitting, key=lambda candidate: candidate.likelihood)
             rivals = [c.outcome for c in fitting if c.grouping is best.grouping and c.likelihood == best.likelihood]
@@ -157,7 +161,7 @@ def propose_long(columns: Sequence[Column]) -> Draft | None:
 def _draft(candidate: Candidate, equals: Sequence[Outcome]) -> Draft:
     """The config of a candidate. `equals` are the outcomes that fit as well as its own."""
     grouping, kind = candidate.grouping, candidate.outcome.kind
-    exact = kind >= Kind.RANKS and (candidate.outcome.named or grouping.key.distinct >= 20)
+    exact = kind >= Kind.RANKS and (candidate.outcome.named or grouping.key.distinct >= MANY_SITUATIONS)
     draft = Draft(LongTable, Fit.EXACT if exact else Fit.LOOSE)
     names = [part.name for part in grouping.parts]
     sizes = grouping.key.sizes

@@ -42,6 +42,11 @@ class Outcome:
         """Whether the column's name agrees."""
         return any(hints_at(role, self.column.name) for role in (self.setting, "chosen"))
 
+    @property
+    def strength(self) -> tuple[bool, Kind, bool]:
+        """Orders outcomes. A name does not lift counts above the others, as `units` may be a pack's size."""
+        return self.named and self.kind > Kind.COUNTS, self.kind, self.named
+
 
 @dataclass(frozen=True, eq=False)
 class Marking:
@@ -80,7 +85,8 @@ def outcomes(key: Column, columns: Sequence[Column], marked: Sequence[Marking]) 
     for marking in marked:
         column = marking.column
         fit = _choices(key, marking.marks, column) if marking.names_item == key.determines(column) else None
-        if fit and (fit[0] == Kind.ONE or column.is_flag or hints_at("chosen", column.name)):
+        is_plain_flag = column.is_flag and not marking.names_item
+        if fit and (fit[0] == Kind.ONE or is_plain_flag or hints_at("chosen", column.name)):
             yield Outcome(column, fit[0], marking.marks, fit[1], marking.formula)
     amounts = [c for c in columns if c.is_whole and not c.is_flag and c.values[0] >= 0 and not key.determines(c)]
     for column in amounts:

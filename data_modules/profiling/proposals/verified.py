@@ -76,6 +76,7 @@ def _search(source: Source, path: str) -> Draft:
     if draft is None:
         names = format_list([quoted(column.name) for column in columns], most=30)
         raise ChoiceError(TEMPLATE.format(name=name, columns=names, path=quoted(path)))
+    draft.mark_codes(columns)
     if made_up_names:
         draft.set("columns", made_up_names, "its first row holds numbers, so it has no header")
     return draft
@@ -98,7 +99,7 @@ def _read(draft: Draft, source: Source) -> Table:
     table = _first_that_reads(draft, source)
     leaking = give_aways(table)
     draft.left_out |= {name: f"it gives the choice away: {evidence}" for name, evidence in leaking.items()}
-    for setting in "item_features", "customer_features":
+    for setting in "item_features", "customer_features", "categorical":
         features = draft.settings.get(setting, [])
         kept = [name for name in features if name not in leaking]
         kept_features = {name: features[name] for name in kept} if isinstance(features, dict) else kept

@@ -99,7 +99,8 @@ def propose_wide(columns: Sequence[Column]) -> Draft | None:
 
 def _item_sets(columns: Sequence[Column]) -> Iterator[ItemSet]:
     """Each set of names that some columns' names run through, with all the patterns that it explains."""
-    levels = {name.lower() for c in columns if c.is_text and c.distinct <= 100 for name in c.labels.names if name}
+    named = [{name.lower() for name in c.labels.names if name} for c in columns if c.is_text and c.distinct <= 100]
+    levels = set().union(*named)
     families: dict[str, Family] = defaultdict(dict)
     for column in columns:
         name, found = column.name, list(re.finditer(WORD, column.name))
@@ -109,11 +110,6 @@ def _item_sets(columns: Sequence[Column]) -> Iterator[ItemSet]:
         for start, end in sorted(spans - {(0, len(name))}):
             families[name[:start] + SLOT + name[end:]][name[start:end]] = column
 
-    named = [
-        {name.lower() for name in column.labels.names}
-        for column in columns
-        if column.is_text and column.distinct <= 100
-    ]
     # The first family with a set of items gives their order, which is more telling for a feature than for availability.
     ordered = sorted(families, key=lambda pattern: hints_at("available", pattern))
     sets = {tuple(families[pattern]): None for pattern in ordered}
