@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self
 
 import polars as pl
 
@@ -19,7 +19,6 @@ from tcnet_lightning.data_modules.parsing.conventions import Conventions
 from tcnet_lightning.data_modules.validation.rows import Roles
 from tcnet_lightning.data_modules.validation.table import Table
 
-T = TypeVar("T")
 Value = str | int | float | bool
 
 
@@ -132,7 +131,7 @@ class TableReader(ChoiceData):
         rest: str | None = None,
         form: ReadOptions | None = None,
     ) -> pl.LazyFrame:
-        """Some columns of a table, derived ones included. Training settles how they are read, once and for all.
+        """Some columns of a table, derived ones included. Training settles how they are read.
 
         Args:
             source: The table. It is read for training if it is the very object that one of the settings holds.
@@ -157,18 +156,12 @@ class TableReader(ChoiceData):
             if coded in table.header and self._feature_of(column) not in roles.features:
                 places[column] = table.header.index(coded)
         features = {column: self._feature_of(column) for column in (*numbers, *inputs) if column in places}
-        own_features = {features[column] for column in numbers if column in places and column not in derive}
+        only_inputs = {*features.values()} - {features[c] for c in numbers if c in places and c not in derive}
         decimal = form.decimal if training or "decimal" in self.given_for_input else None
         with sources.reading(name):
             typed = sources.select(table, name, places, rest)
             formats, respelt = quantities.settle(
-                typed,
-                name,
-                features,
-                decimal,
-                table.form.delimiter,
-                trained.columns,
-                {*features.values()} - own_features,
+                typed, name, features, decimal, table.form.delimiter, trained.columns, may_be_text=only_inputs
             )
             if training:
                 self._computed.update(derive)
@@ -211,13 +204,14 @@ class TableReader(ChoiceData):
         """Notes on values of `keep` and `exclude` that no row has. They are no error: next month's file may."""
         for column in columns:
             distinct = sources.collect(frame.select(pl.col(column).unique()), name)
-            for value in (*listed(self.keep.get(column, [])), *listed(self.exclude.get(column, []))):
+            values: list[Value] = [*listed(self.keep.get(column, [])), *listed(self.exclude.get(column, []))]
+            for value in values:
                 if distinct.filter(self._matches(column, [value])).is_empty():
                     found = sorted(distinct.select(cells.comparable(pl.first())).to_series())
                     yield f"No row has {value!r} in column {column!r}. Nearest: {nearest(str(value).lower(), found)}."
 
 
-def listed(values: T | list[T] | tuple[T, ...]) -> list[T]:
+def listed(values: Any) -> list[Any]:
     """A setting that takes one value or several, as a list."""
     return list(values) if isinstance(values, list | tuple) else [values]
 

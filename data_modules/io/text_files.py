@@ -237,7 +237,9 @@ class _Body:
         last_cell = ""
         try:
             blocks = iter(pyarrow.csv.open_csv(self.opener(), **options))
-            while several := list(islice(blocks, 16)):  # Arrow is fastest on small blocks, and polars on large ones
+            count = 1  # for a look at the first rows; after that, Arrow is fastest on small blocks and polars on many
+            while several := list(islice(blocks, count)):
+                count = 16
                 if len(frame := pl.DataFrame(pa.concat_batches(several))):
                     last_cell = frame[every[-1]][-1] or ""
                     yield without_empty_rows(frame)

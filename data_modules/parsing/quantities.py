@@ -1,6 +1,7 @@
 """Numbers written with decimal commas, grouped digits or units, and the format that training settles for them."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -15,6 +16,7 @@ OTHER_MARK = {".": ",", ",": "."}
 CUSTOMARY_MARK: Mapping[str | None, str] = {",": ".", ";": ","}  # by delimiter
 SPACERS = "\\s'\u2019"
 AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+NOT_PLAIN = r"\d[^\d.eE]|^[^\d\-].*\d"
 
 Kind = Literal["number", "flag", "text"]
 
@@ -26,7 +28,7 @@ class ColumnFormat:
     kind: Kind | None = None  # None where every cell is empty
     unit: str = ""  # for a flag, its letters: "ny" or "ft"
     decimal: str | None = None
-    delimiter: str | None = None  # of the file that it was settled from
+    delimiter: str | None = None  # of the file that showed the mark; None if the mark holds for any file
 
 
 def settle(
@@ -52,44 +54,59 @@ def settle(
         trained: The formats that training settled, unless this is training.
         may_be_text: Features that only formulas read. They are text where their units differ.
     """
-    known, kinds = trained or {}, frame.collect_schema()
-    formats = {feature: known.get(feature, ColumnFormat()) for feature in features.values()}
-    unsettled = [column for column, feature in features.items() if formats[feature].kind != "text"]
-    written = [column for column in unsettled if cells.is_plain(kinds[column]) and not cells.is_number(kinds[column])]
-    typed = [column for column in unsettled if cells.is_number(kinds[column]) and not formats[features[column]].kind]
+    trained, kinds = trained or {}, frame.collect_schema()
+    formats = {feature: trained.get(feature, ColumnFormat()) for feature in features.values()}
+    candidates = {c: f for c, f in features.items() if formats[f].kind != "text" and cells.is_plain(kinds[c])}
+    written = {c: f for c, f in candidates.items() if not cells.is_number(kinds[c])}
+    typed = {c: f for c, f in candidates.items() if c not in written and not formats[f].kind}
     if not written and not typed:
         return formats, {}
 
-    def gather(columns: Sequence[str], table: pl.DataFrame) -> dict[str, cells.Labels]:
-        groups = {features[c]: [other for other in columns if features[other] == features[c]] for c in columns}
-        texts = {key: pl.concat(table[c].explode().cast(pl.String) for c in group) for key, group in groups.items()}
-        return {feature: cells.labels(text) for feature, text in texts.items()}
-
     sample = frame.select(*written, *typed).head(SAMPLE_ROWS).collect()
-    for feature, values in (gather(typed, sample) | gather(written, sample)).items():
+    found = _by_feature(sample, written)
+    for feature, values in (_by_feature(sample, typed) | found).items():
         if not formats[feature].kind:
-            formats[feature] = _kind_and_unit(values, name, feature, feature in may_be_text)
-    written = [column for column in written if formats[features[column]].kind != "text"]
-    found = {feature: values.names for feature, values in gather(written, sample).items()}
-    shown = {feature: _marks_shown(values) for feature, values in found.items()}
-    if len(sample) == SAMPLE_ROWS and delimiter not in (",", None) and written and not any(shown.values()):
-        whole = frame.select(pl.col(written).unique().implode()).collect(engine="streaming")
-        found = {feature: values.names for feature, values in gather(written, whole).items()}
-        shown = {feature: _marks_shown(values) for feature, values in found.items()}
+            formats[feature] = replace(_kind_and_unit(values, name, feature, feature in may_be_text), decimal=decimal)
+    written = {c: f for c, f in written.items() if formats[f].kind != "text"}
+    distinct = {feature: found[feature].names for feature in written.values()}
+    has_more = written and len(sample) == SAMPLE_ROWS
+    if has_more and delimiter not in (",", None) and not any(map(_marks_shown, distinct.values())):
+        whole = frame.select(pl.col(*written).unique().implode()).collect(engine="streaming")
+        distinct = {feature: values.names for feature, values in _by_feature(whole, written).items()}
 
-    changed = _only(mark for feature, marks in shown.items() for mark in marks if mark != formats[feature].decimal)
+    for feature, mark in _decimal_marks(distinct, name, decimal, delimiter, trained):
+        _refuse_other_flags(distinct[feature], formats[feature], name, feature)
+        formats[feature] = replace(formats[feature], decimal=mark, delimiter=None if decimal else delimiter)
+    odd = {f for f, values in distinct.items() if formats[f].decimal == "," or values.str.contains(NOT_PLAIN).any()}
+    return formats, {c: respelt(pl.col(c), formats[f]).alias(c) for c, f in written.items() if f in odd}
+
+
+def _by_feature(table: pl.DataFrame, features: Mapping[str, str]) -> dict[str, cells.Labels]:
+    """The cells of each feature's columns, one column after another."""
+    texts = defaultdict(list)
+    for column, feature in features.items():
+        texts[feature].append(table[column].explode().cast(pl.String))
+    return {feature: cells.labels(pl.concat(columns)) for feature, columns in texts.items()}
+
+
+def _decimal_marks(
+    distinct: Mapping[str, pl.Series],
+    name: str,
+    decimal: str | None,
+    delimiter: str | None,
+    trained: Mapping[str, ColumnFormat],
+) -> Iterator[tuple[str, str | None]]:
+    """Each feature's mark, from its distinct cells. It is None where no cell needs one."""
+    shown = {feature: _marks_shown(values) for feature, values in distinct.items()}
+    before = {feature: trained[feature].decimal if feature in trained else None for feature in distinct}
     overall = _only(mark for marks in shown.values() for mark in marks)
-    for feature, values in found.items():
-        _refuse_other_flags(values, formats[feature], name, feature)
-        sources = [formats[feature]] if formats[feature].decimal else known.values()
-        usual = _only(form.decimal for form in sources if _carries_over(form, delimiter))
+    changed = _only(mark for feature, marks in shown.items() for mark in marks if mark != before[feature])
+    for feature, values in distinct.items():
+        precedents = [trained[feature]] if before[feature] else trained.values()
+        usual = _only(form.decimal for form in precedents if _carries_over(form, delimiter))
+        doubted = delimiter not in (",", None) or before[feature] == "," or len(shown[feature]) > 1
         mark = _only(shown[feature]) or decimal or changed or usual or overall
-        doubted = delimiter not in (",", None) or formats[feature].decimal == "," or len(shown[feature]) > 1
-        mark = mark or _default_mark(values, doubted, name, feature)
-        formats[feature] = replace(formats[feature], decimal=mark, delimiter=delimiter)
-    odd = {feature for feature, values in found.items() if values.str.contains(r"\d[^\d.eE]|^[^\d\-].*\d|^,").any()}
-    odd |= {feature for feature in found if formats[feature].decimal == ","}
-    return formats, {c: respelt(pl.col(c), formats[features[c]]).alias(c) for c in written if features[c] in odd}
+        yield feature, mark or _default_mark(values, doubted, name, feature)
 
 
 def _kind_and_unit(column: cells.Labels, name: str, feature: str, may_be_text: bool) -> ColumnFormat:
@@ -120,7 +137,7 @@ def _refuse_other_flags(values: pl.Series, form: ColumnFormat, name: str, featur
 
 def _carries_over(form: ColumnFormat, delimiter: str | None) -> bool:
     """Training's mark does not hold for a file with another delimiter, if that usually goes with the other mark."""
-    return delimiter == form.delimiter or CUSTOMARY_MARK.get(delimiter, form.decimal) == form.decimal
+    return form.delimiter in (None, delimiter) or CUSTOMARY_MARK.get(delimiter, form.decimal) == form.decimal
 
 
 def _default_mark(values: pl.Series, doubted: bool, name: str, feature: str) -> str | None:

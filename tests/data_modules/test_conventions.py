@@ -252,3 +252,8 @@ def test_keep_takes_values_as_typed(rule, cells, kept):
 def test_exclude_matches_an_amount_as_typed():
     assert read(["$3.50", "$4.00"], exclude={"x": "$3.50"}) == [4]
     assert read(["3,5", "4,5"], exclude={"x": ["3,5", 1]}) == [4.5]
+
+
+def test_a_mark_that_was_set_holds_for_any_file():
+    data = long(pl.read_csv(write("t.csv", x=[1, 5])), decimal=",")
+    assert values(input_table(data, write("new.csv", x=["1,549"]))) == [1.549]
