@@ -36,8 +36,11 @@ from .models.base import ChoiceModel as ChoiceModel
 from .models.deep_mnl import DeepMNL as DeepMNL
 from .models.dlcl import DLCL as DLCL
 from .models.fatenet import FATENet as FATENet
+from .models.latent_class import LatentClass as LatentClass
+from .models.mixed_logit import MixedLogit as MixedLogit
 from .models.mixed_mnl import MixedMNL as MixedMNL
 from .models.mnl import MNL as MNL
+from .models.nested_logit import NestedLogit as NestedLogit
 from .models.paper_tcnet import PaperTCNet as PaperTCNet
 from .models.recipe import Recipe as Recipe
 from .models.sdanet import SDANet as SDANet

@@ -27,7 +27,8 @@ COMMANDS = {
 """Each is the public function of its name."""
 
 CLASSES = (
-    *("TCNet", "PaperTCNet", "MNL", "DeepMNL", "AssortNet", "SDANet", "FATENet", "MixedMNL", "DLCL"),
+    *("TCNet", "PaperTCNet", "MNL", "NestedLogit", "MixedLogit", "LatentClass"),
+    *("DeepMNL", "AssortNet", "SDANet", "FATENet", "MixedMNL", "DLCL"),
     *("LongTable", "WideTable", "BasketTable"),
     *("Car", "Sushi", "SFWork", "SFShop", "Hotel", "Bakery", "ExpediaBook", "ExpediaClick", "Swissmetro", "ModeCanada"),
 )

@@ -75,11 +75,16 @@ class Tally:
 class Curvature:
     """The directions of the coefficients in which the loss is flat at a solution, and those in which it is not."""
 
-    def __init__(self, hessian: Tensor, scale: Tensor) -> None:
+    def __init__(self, hessian: Tensor, scale: Tensor, threshold: float = FLAT) -> None:
         values, vectors = torch.linalg.eigh(hessian / scale.outer(scale))
-        flat, directions = values < FLAT, vectors / scale[:, None]
+        flat, directions = values < threshold, vectors / scale[:, None]
         self.flat = directions[:, flat]  # [P, n]
         self.sound = directions[:, ~flat] / values[~flat].sqrt()  # the root of the covariance in the others
+        self.curved = vectors[:, ~flat] * scale[:, None]
+
+    def without_floor(self, penalty: Tensor) -> Tensor:
+        """The penalty with its floor taken off the directions that need none, so that it biases no estimate."""
+        return penalty - FLOOR * self.curved @ self.curved.T
 
     def swamped(self, terms: Terms, directions: Tensor) -> Tensor:
         """Marks the terms whose variance comes mostly from some flat directions."""

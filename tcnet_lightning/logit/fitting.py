@@ -12,7 +12,7 @@ from tcnet_lightning.core.schema import NO_PURCHASE
 from tcnet_lightning.logit.covariance import Errors, covariance_root, perturbations
 from tcnet_lightning.logit.diagnosis import Diagnosis, Tally
 from tcnet_lightning.logit.estimates import Estimates
-from tcnet_lightning.logit.newton import Objective, Point, Reduce, alone
+from tcnet_lightning.logit.newton import Objective, Point, Reduce, alone, descend, last_step
 from tcnet_lightning.logit.solver import Solution, solve
 from tcnet_lightning.logit.terms import Terms, drop_redundant_markers, user_terms
 from tcnet_lightning.nets.mnl import MNLNetwork
@@ -66,6 +66,9 @@ def fit_linear(
     if reference is None:
         reference = NO_PURCHASE if schema.no_purchase else tally.most_chosen()
     diagnosis, point, ridge = Diagnosis(solution), solution.point, solution.ridge
+    penalty = diagnosis.without_floor(ridge(solution.strengths))
+    if solution.converged:
+        point = last_step(descend(solution.likelihood, point, penalty, ridge.scale, 0.1, confirm=True)[0], penalty)
     terms = drop_redundant_markers(net, user_terms(net, reference), diagnosis.null)
     found = diagnosis.flaws(terms)
 
@@ -83,13 +86,12 @@ def fit_linear(
     undetermined = found.collinear | found.unbounded
     rare = torch.tensor(["(other" in name for name in terms.names], dtype=torch.bool, device=undetermined.device)
     rare_separated = not solution.strengths and bool(diagnosis.swamped(terms, diagnosis.separated)[rare].any())
-    if rare_separated:
-        net.coefficients.copy_(ridge.make_typical(point.coefficients))
+    net.coefficients.copy_(ridge.make_typical(point.coefficients) if rare_separated else point.coefficients)
     return Fit(
         linear=solution,
         objective=solution.likelihood,
         point=point,
-        penalty=ridge(solution.strengths),
+        penalty=penalty,
         converged=solution.converged,
         terms=terms,
         values=terms.map @ point.coefficients,

@@ -36,6 +36,9 @@ class Point:
     def penalised(self, penalty: Tensor) -> Tensor:
         return self.loss + self.coefficients @ penalty @ self.coefficients / 2
 
+    def reordered(self, order: Tensor) -> "Point":
+        return Point(self.coefficients[order], self.loss, self.gradient[order], self.hessian[order][:, order], False)
+
 
 class Scores(NamedTuple):
     """The loss's gradient for each of n independent observations."""

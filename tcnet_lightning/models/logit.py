@@ -1,6 +1,6 @@
 """What the logits share: their terms, their table of estimates and their intervals."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypedDict, get_args
 
@@ -74,13 +74,12 @@ class Logit(SolvedModel):
 
     # Fitting.
 
-    def build_linear(self, schema: Schema) -> MNLNetwork:
+    def build_linear(self, schema: Schema, without: Sequence[str] = ()) -> MNLNetwork:
         """The net of the terms. A customer feature has a slope for each item already, if items have constants."""
         customer = [each.name for each in (*schema.customer_numbers, *schema.customer_codes)]
         implied = set(customer) - set(self.only) if self.item_constants else set()
-        net = MNLNetwork(schema, self.item_constants, [name for name in self.by_item if name not in implied], self.only)
-        self.reference_entry(net)
-        return net
+        by_item = [name for name in self.by_item if name not in implied]
+        return MNLNetwork(schema, self.item_constants, by_item, self.only, without)
 
     def reference_entry(self, net: MNLNetwork) -> int | None:
         if self.reference is None:
@@ -183,9 +182,8 @@ class Logit(SolvedModel):
         if reason := self.why_no_intervals():
             raise ChoiceError(reason)
         exact = batch.exact()
-        return self.net.replicates(exact, self.replicated_coefficients()[1:].to(exact.item_numbers)).to(
-            batch.item_numbers
-        )
+        coefficients = self.replicated_coefficients()[1:].to(exact.item_numbers)
+        return self.net.replicates(exact, coefficients).to(batch.item_numbers)
 
     def replicated_coefficients(self) -> Tensor:
         """[1 + D, P] the net's coefficients, then those of each replicate."""

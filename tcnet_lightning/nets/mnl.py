@@ -48,6 +48,15 @@ class Design:
         return utilities
 
 
+def customer_columns(batch: Batch, levels: Sequence[Entries]) -> Tensor:
+    """[B, Z] centred, so that a constant describes the typical customer, and its ridge means just that."""
+    numbers = batch.customer_numbers
+    segments = (
+        each.one_hot(batch.customer_codes[:, k]).to(numbers.dtype) - each.shares for k, each in enumerate(levels)
+    )
+    return torch.cat([numbers, *segments], -1)
+
+
 class LogitNetwork(nn.Module):
     """A net with one vector of `coefficients` [P], which `tcnet_lightning.logit` solves for."""
 
@@ -78,13 +87,19 @@ class MNLNetwork(LogitNetwork):
         item_constants: Whether items have constants and customer terms. The no-purchase option always has both.
         by_item: Features with a slope for each item.
         only: The items for which a feature counts.
+        without: Features that get no terms.
     """
 
     def __init__(
-        self, schema: Schema, item_constants: bool = True, by_item: Sequence[str] = (), only: ItemLists | None = None
+        self,
+        schema: Schema,
+        item_constants: bool = True,
+        by_item: Sequence[str] = (),
+        only: ItemLists | None = None,
+        without: Sequence[str] = (),
     ) -> None:
         super().__init__()
-        self.interactions = Interactions(schema, by_item, only or {})
+        self.interactions = Interactions(schema, by_item, only or {}, without)
         self.schema = schema = self.interactions.schema
         self.item_levels = [Entries(code, MAX_ITEM_LEVELS // len(schema.item_codes)) for code in schema.item_codes]
         self.customer_levels = [
@@ -116,12 +131,7 @@ class MNLNetwork(LogitNetwork):
             if self.schema.no_purchase:
                 levels = levels & (batch.item != NO_PURCHASE)[..., None]
             features = torch.cat([features, levels.to(features.dtype)], -1)
-        # Centred, so that a constant is an item's appeal to the typical customer, and its ridge means just that.
-        segments = (
-            each.one_hot(batch.customer_codes[:, k]).to(features.dtype) - each.shares
-            for k, each in enumerate(self.customer_levels)
-        )
-        customer = torch.cat([batch.customer_numbers, *segments], -1)
+        customer = customer_columns(batch, self.customer_levels)
         constant = self.constants(batch.item)
         taste = constant if self.tastes.size == self.constants.size else self.tastes(batch.item)
         return Design(features, constant, taste, customer, self.constants.size, self.tastes.size)

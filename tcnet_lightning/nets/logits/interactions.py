@@ -56,9 +56,10 @@ class Interactions(nn.Module):
     Args:
         by_item: Features with a slope for each item.
         only: The items for which a feature counts. They share one slope, unless it is in `by_item` too.
+        without: Features to leave out.
     """
 
-    def __init__(self, schema: Schema, by_item: Sequence[str], only: ItemLists) -> None:
+    def __init__(self, schema: Schema, by_item: Sequence[str], only: ItemLists, without: Sequence[str]) -> None:
         super().__init__()
         features = [each.name for kind in KINDS for each in getattr(schema, kind)]
         require_known("by_item", by_item, features)
@@ -69,10 +70,11 @@ class Interactions(nn.Module):
                 Interaction(schema, name, *_groups(schema, name, name in by_item, only.get(name))) for name in names
             ]
         )
+        self.removed = {*names, *without}
         added = [number for part in parts for number in part.numbers]
         _require_few(len(added))
         self.kept = {
-            kind: [k for k, each in enumerate(getattr(schema, kind)) if each.name not in names] for kind in KINDS
+            kind: [k for k, each in enumerate(getattr(schema, kind)) if each.name not in self.removed] for kind in KINDS
         }
         inputs: dict = {kind: tuple(getattr(schema, kind)[k] for k in kept) for kind, kept in self.kept.items()}
         self.sources = [each.name for each in inputs["item_numbers"]] + [p.name for p in parts for _ in p.numbers]
@@ -81,7 +83,7 @@ class Interactions(nn.Module):
         self.schema = replace(schema, **inputs)
 
     def forward(self, batch: Batch) -> Batch:
-        if not self.parts:
+        if not self.removed:
             return batch
         inputs = {kind: getattr(batch, kind)[..., kept] for kind, kept in self.kept.items()}
         inputs["item_numbers"] = torch.cat([inputs["item_numbers"], *(part(batch) for part in self.parts)], -1)

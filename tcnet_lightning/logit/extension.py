@@ -1,0 +1,199 @@
+"""Fits a logit that extends the multinomial one, from that one's solution and a likelihood for each person."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from tcnet_lightning.logit.covariance import score_products
+from tcnet_lightning.logit.diagnosis import FLAT, Curvature
+from tcnet_lightning.logit.fitting import Fit, name_flaw
+from tcnet_lightning.logit.newton import Objective, Point, Scores, cholesky, descend, newton_step
+from tcnet_lightning.logit.people import People
+from tcnet_lightning.logit.ridge import FLOOR
+from tcnet_lightning.logit.solver import one_in
+from tcnet_lightning.logit.terms import Terms
+
+SEARCH_SAMPLE = 8_000  # situations on which starts are compared, in a table of twice as many or more
+SEARCH_TOLERANCE = 0.02  # nats, like the two below
+NEAR = 1e-3  # so close to the maximum, the Hessian is that of the maximum
+TOLERANCE = 1e-6
+HESSIANS = 4
+
+
+@dataclass
+class Extension(Objective):
+    """A subclass gives `log_likelihoods`, `starts` and `terms`.
+
+    The net's coefficients begin with `copies` sets of those of its multinomial logit.
+    """
+
+    people: list[People]  # this rank's share
+    base: Fit  # of the multinomial logit with the same terms
+    seed: int
+
+    cheap_hessian = False
+    difference_step: ClassVar[float] = 1e-5
+    """For the Hessian, in standard errors."""
+
+    flat: ClassVar[float] = FLAT
+    """The curvature below which a direction counts as flat."""
+
+    def __post_init__(self) -> None:
+        self.reduce, self.unit = self.base.objective.reduce, self.base.objective.unit
+
+    @abstractmethod
+    def log_likelihoods(self, coefficients: Tensor, people: People) -> Tensor:
+        """[n] of each person's choices. Each has a copy of the coefficients [n, P], whose gradient is their score."""
+
+    @abstractmethod
+    def starts(self) -> list[Tensor]:
+        """The coefficients to start from."""
+
+    @abstractmethod
+    def terms(self, coefficients: Tensor) -> tuple[list[str], Tensor]:
+        """The names and values that users read. The values are differentiable."""
+
+    @abstractmethod
+    def review(self, fit: Fit) -> Fit:
+        """The fit, with notes on the flaws that are particular to this model."""
+
+    @property
+    def copies(self) -> int:
+        return 1
+
+    @property
+    def adaptations(self) -> tuple[float, ...]:
+        """On the way to the maximum, `adapt` is called once so many nats are left to gain."""
+        return ()
+
+    def adapt(self, coefficients: Tensor) -> None:
+        """Make an approximate likelihood more accurate around these coefficients."""
+
+    def order(self, coefficients: Tensor) -> Tensor:
+        """[P] the order in which to put the coefficients, among those that give the same model."""
+        return torch.arange(len(coefficients), device=coefficients.device)
+
+    def scale(self) -> Tensor:
+        """[P] the change in utility that a unit of each coefficient ordinarily makes."""
+        linear = self.base.linear.ridge.scale.repeat(self.copies)
+        return torch.cat([linear, linear.new_ones(len(self.net.coefficients) - len(linear))])
+
+    def penalty(self) -> Tensor:
+        return self._extended(self.base.linear.ridge(self.base.linear.strengths), FLOOR)
+
+    def at(self, coefficients: Tensor, estimate: Tensor | None = None) -> Point:
+        """Without an estimate of the Hessian, it takes that of BHHH: the sum of score × scoreᵀ."""
+        terms = len(coefficients)
+        loss, gradient = self.zeros(), self.zeros(terms)
+        hessian = self.zeros(terms, terms) if estimate is None else estimate
+        for people in self.people:
+            part, scores = self._differentiate(coefficients, people)
+            loss += part
+            gradient += scores.rows.sum(0)
+            if estimate is None:
+                # A sum of squares of weighted scores would count each weight twice.
+                score_products([scores._replace(frequency=people.weight / self.unit)], hessian)
+        if estimate is None:  # it has no full rank where people are few
+            hessian = self.reduce(hessian) + self._extended(self.base.point.hessian / 100, 1.0)
+        return Point(coefficients, self.reduce(loss), self.reduce(gradient), hessian, exact=False)
+
+    def scores(self, coefficients: Tensor, wanted: Tensor | None = None) -> Iterator[Scores]:
+        for whole in self.people:
+            people = whole if wanted is None else whole.select(wanted[whole.index])
+            if len(people):
+                yield self._differentiate(coefficients, people)[1]
+
+    def with_hessian(self, point: Point, penalty: Tensor) -> Point:
+        """By differences of the gradient, along directions in which the point's estimate has a curvature of 1."""
+        factor = cholesky(point.hessian + penalty)
+        directions = torch.linalg.inv(factor)
+        moved = (self.at(point.coefficients + self.difference_step * each, factor) for each in directions)
+        curvature = torch.stack([each.gradient - point.gradient for each in moved]) @ directions.T
+        hessian = factor @ (curvature + curvature.T) @ factor.T / (2 * self.difference_step)
+        return replace(point, hessian=hessian, exact=True)
+
+    def _differentiate(self, coefficients: Tensor, people: People) -> tuple[Tensor, Scores]:
+        with torch.enable_grad():
+            copies = coefficients.expand(len(people), -1).requires_grad_()
+            loss = -(people.weight / self.unit) @ self.log_likelihoods(copies, people)
+            (rows,) = torch.autograd.grad(loss, copies)
+        return loss.detach(), Scores(people.index, rows, people.frequency)
+
+    def _extended(self, linear: Tensor, curvature: float) -> Tensor:
+        """[P, P] from a matrix of the multinomial logit, and a curvature for the other coefficients."""
+        others = self.scale()[self.copies * len(linear) :]
+        return torch.block_diag(*[linear] * self.copies, torch.diag(curvature * others**2))
+
+
+def best_start(model: Extension, penalty: Tensor, scale: Tensor) -> Tensor:
+    """Where there are several starts, the best of the maxima that they lead to."""
+    starts = model.starts()
+    if len(starts) == 1:
+        return starts[0]
+    stride = max(model.base.linear.likelihood.net.schema.situations // SEARCH_SAMPLE, 1)
+    people = model.reduce(model.zeros() + sum(map(len, model.people)))
+    stride = min(stride, max(int(people) // 1000, 1))
+    sample = (each.select(one_in(stride, each.number)) for each in model.people)
+    model = replace(model, people=[each for each in sample if len(each)])
+    ends = [descend(model, model.at(start), penalty, scale, SEARCH_TOLERANCE)[0] for start in starts]
+    return min(ends, key=lambda end: model.agreed(end.penalised(penalty))).coefficients
+
+
+def maximise(model: Extension, scale: Tensor) -> tuple[Point, Tensor, bool]:
+    """The maximum with its exact Hessian, the penalty that it needs, and whether it was reached."""
+    penalty = ridge = model.penalty()
+    point = model.at(best_start(model, ridge, scale))
+    for tolerance in model.adaptations:
+        coefficients = descend(model, point, ridge, scale, tolerance)[0].coefficients
+        model.adapt(coefficients)
+        point = model.at(coefficients)
+    point, _ = descend(model, point, ridge, scale, NEAR / 10)
+    for _ in range(HESSIANS):
+        exact = model.with_hessian(point.reordered(model.order(point.coefficients)), penalty)
+        penalty = Curvature(exact.hessian, scale, model.flat).without_floor(ridge)
+        factor = cholesky(exact.hessian + penalty)
+        start = replace(exact, hessian=factor @ factor.T - penalty)
+        point, converged = descend(model, start, penalty, scale, TOLERANCE)
+        if model.agreed(exact.penalised(penalty) - point.penalised(penalty)) < NEAR:
+            break
+    point = replace(point, hessian=exact.hessian, exact=True)
+    lowest = torch.linalg.eigvalsh((point.hessian + penalty) / scale.outer(scale))[0]
+    near = model.agreed(newton_step(point, penalty)[1]) < NEAR
+    return point, penalty, (converged or near) and model.agreed(lowest) > -FLAT
+
+
+@torch.no_grad()
+def fit_extension(model: Extension) -> Fit:
+    """Set the net's coefficients to the maximum of the penalised likelihood. Every rank must call it."""
+    base, scale = model.base, model.scale()
+    point, penalty, converged = maximise(model, scale)
+    model.net.coefficients.copy_(point.coefficients)
+    if base.rare_separated:
+        linear = point.coefficients[: model.copies * len(base.penalty)].view(model.copies, -1)
+        model.net.coefficients[: linear.numel()] = base.linear.ridge.make_typical(linear).flatten()
+
+    names, values = model.terms(point.coefficients)
+    derivatives = torch.func.jacrev(lambda coefficients: model.terms(coefficients)[1])(point.coefficients)
+    terms = Terms(names, derivatives, 1 / (derivatives / scale).norm(dim=1))
+    curvature = Curvature(point.hessian, scale, model.flat)
+    undetermined = curvature.swamped(terms, curvature.flat)
+    explained = torch.zeros_like(undetermined)
+    explained[: model.copies * len(base.values)] = base.undetermined.repeat(model.copies)
+    flat = "The likelihood is flat in these terms, so they have no standard error"
+    fit = replace(
+        base,
+        objective=model,
+        point=point,
+        penalty=penalty,
+        converged=converged,
+        terms=terms,
+        values=values,
+        undetermined=undetermined | explained,
+        redundant=base.redundant * model.copies,
+        notes=base.notes + name_flaw(flat, names, undetermined & ~explained),
+    )
+    return model.review(fit)
