@@ -38,6 +38,7 @@ class RawTable:
     header: Sequence[str]
     read: Callable[[Mapping[str, int]], pl.LazyFrame]  # the columns at these positions, under these names
     form: ReadOptions = field(default_factory=ReadOptions)  # the delimiter and encoding found in a text file
+    notes: Sequence[str] = ()  # for whoever uses its rows
 
     @classmethod
     def of(cls, frame: pl.LazyFrame | pl.DataFrame, header: Sequence[str] | None = None) -> "RawTable":

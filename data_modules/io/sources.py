@@ -13,6 +13,7 @@ import polars as pl
 import pyarrow as pa
 import xxhash
 
+from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.io import frames, hub
 from tcnet_lightning.data_modules.io.formats import open_file, parts_of
@@ -128,6 +129,8 @@ def open_raw_table(
 
 def select(table: RawTable, name: str, places: Mapping[str, int], rest: str | None = None) -> pl.LazyFrame:
     """The columns at these places, under their keys. `rest` becomes a list of its own cell and all to its right."""
+    for note in table.notes:
+        console.note(note)
     if rest not in places:
         unused_list = rest is not None and table.form.delimiter
         return table.read({**places, rest: len(table.header)}).drop(rest) if unused_list else table.read(places)

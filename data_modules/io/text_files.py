@@ -16,7 +16,6 @@ import pyarrow as pa
 import pyarrow.csv
 from polars.io.plugins import register_io_source
 
-from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.io.headers import (
     TOP_ROWS,
@@ -42,9 +41,11 @@ def open_text(
     opener: Opener, name: str, wanted: Sequence[str], form: ReadOptions, usual: ReadOptions, ragged: bool
 ) -> RawTable:
     """A text table, whose cells stay as typed. The rows of a `ragged` one may have any length."""
-    encoding = None
+    encoding, notes = None, []
     if (ending := _end_if_utf8(opener)) is None:
-        text, encoding = _decode(opener().read(), name, form.encoding or usual.encoding)
+        text, encoding = _decode(opener().read(), name, expected := form.encoding or usual.encoding)
+        if encoding != expected and (word := re.search(r"\w{0,20}[^\x00-\x7f]\w{0,20}", text.decode())):
+            notes.append(f"{name} is read as {encoding}. If {word[0]!r} looks wrong, set `encoding`.")
         opener, ending = partial(pa.BufferReader, text), text[-BLOCK:]
     top = opener().read(BLOCK).decode(errors="ignore")
     lines = list(islice(io.StringIO(top.removeprefix("\ufeff"), newline=""), TOP_ROWS))
@@ -66,11 +67,13 @@ def open_text(
         return stream
 
     if not ending.endswith((b"\n", b"\r")):
-        _check_ending(name, ending.decode(errors="ignore").splitlines(), None if ragged else delimiter, quote)
+        notes.append(
+            _check_ending(name, ending.decode(errors="ignore").splitlines(), None if ragged else delimiter, quote)
+        )
     if ragged:
         if not form.delimiter and delimiter != usual.delimiter and not (first and len(header) > 1):
             _check_unrivalled(delimiter, lines, name)
-        return RawTable(header, partial(_read_ragged, body().read().decode(), delimiter, quote), found)
+        return RawTable(header, partial(_read_ragged, body().read().decode(), delimiter, quote), found, notes)
     if not (data := [row for row in rows[first:] if any(row)]):
         return RawTable.of(pl.LazyFrame(schema=dict.fromkeys(map(str, range(len(header))), pl.String)), header)
     # R's write.table starts each row with a name that the header lacks. A stray comma must not pass for that.
@@ -79,7 +82,7 @@ def open_text(
         header = ["", *header]
     # Some programs end each row, or only the header, with a delimiter.
     width = len(header) if any([*header[len(data[0]) :], *data[0][len(header) :]]) else len(data[0])
-    return RawTable(header[:width], _Body(name, body, width, delimiter, quote, lines_above).read, found)
+    return RawTable(header[:width], _Body(name, body, width, delimiter, quote, lines_above).read, found, notes)
 
 
 def _end_if_utf8(opener: Opener) -> bytes | None:
@@ -116,10 +119,7 @@ def _guess_encoding(raw: bytes, name: str) -> str:
     match = next((match for match in matches if "cp1252" in match.could_be_from_charset), matches.best())
     if match is None:
         raise ChoiceError(f"{name} is damaged, needs its `encoding` set, or is in no format that can be read.")
-    encoding = "cp1252" if "cp1252" in match.could_be_from_charset else match.encoding
-    if example := re.search(r"\w{0,20}[^\x00-\x7f]\w{0,20}", str(match)):
-        console.note(f"{name} is read as {encoding}. If {example[0]!r} looks wrong, set `encoding`.")
-    return encoding
+    return "cp1252" if "cp1252" in match.could_be_from_charset else match.encoding
 
 
 def _split(lines: Iterable[str], delimiter: str, quote: str, strict: bool = False) -> Any:
@@ -162,14 +162,14 @@ def _check_unrivalled(delimiter: str, lines: Sequence[str], name: str) -> None:
         raise ChoiceError(f"{name}: its items may be separated by {delimiter!r} or by {rivals[0]!r}. Set `delimiter`.")
 
 
-def _check_ending(name: str, lines: Sequence[str], delimiter: str | None, quote: str) -> None:
-    """A last line without a line break may be whole, or may be where the file was cut."""
+def _check_ending(name: str, lines: Sequence[str], delimiter: str | None, quote: str) -> str:
+    """A last line without a line break may be whole, or may be where the file was cut. Returns a note of that."""
     *others, last_line = lines or [""]
     open_quote = re.search(rf"[{DELIMITERS}]{quote}[^{quote}]*$", last_line) and last_line.count(quote) % 2
     lacks_cell = delimiter and last_line.endswith(delimiter) and last_line.strip(delimiter)
     if open_quote or (lacks_cell and not any(line[-1:] == delimiter for line in others)):
         raise ChoiceError(f"{name} looks cut off at {last_line[-40:]!r}. If it is whole, end it with a line break.")
-    console.note(f"{name} ends without a line break. Check that it is not cut off: {last_line[-40:]!r}")
+    return f"{name} ends without a line break. Check that it is not cut off: {last_line[-40:]!r}"
 
 
 def _read_ragged(text: str, delimiter: str, quote: str, places: Mapping[str, int]) -> pl.LazyFrame:

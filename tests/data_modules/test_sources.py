@@ -209,3 +209,9 @@ def test_the_column_types_of_pandas(make, expected):
     frame = pd.DataFrame({"trip": [1, 2], "mode": "bus", "chosen": 1, "cost": make(pd.Series([1, 2]))})
     read = table(frame, categorical=["cost"] * isinstance(expected[0], str)).checked()
     assert [row[3] for row in as_rows(read)] == expected
+
+
+def test_a_guessed_encoding_and_an_open_last_line_are_noted_once(capsys):
+    table(CLEAN.rstrip().encode("cp1252")).prepare()
+    notes = capsys.readouterr().err
+    assert notes.count("read as cp1252. If 'café'") == notes.count("ends without a line break") == 1
