@@ -65,7 +65,7 @@ class Expedia(PublicData):
             situation="srch_id",
             item="prop_id",
             chosen=self.label,
-            item_features=ITEM_FEATURES + ["position"] * self.position,
+            item_features=[*ITEM_FEATURES, "position"] if self.position else ITEM_FEATURES,
             customer_features=CUSTOMER_FEATURES,
         )
 

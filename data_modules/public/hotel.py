@@ -11,7 +11,7 @@ from tcnet_lightning.data_modules.long import LongTable
 from tcnet_lightning.data_modules.public.base import PublicData, ends_in, read_text
 from tcnet_lightning.data_modules.public.downloads import on_github
 
-TOLERANCE = 0  # the product that stands for no purchase
+NO_PURCHASE_PRODUCT = 0
 PUBLISHED_COPIES = 4
 
 
@@ -53,7 +53,7 @@ class Hotel(PublicData):
         """The purchases alone. Their copies are made again after the split, so that they stay with them."""
         (path,) = self.files()
         offers = self._offers(path)
-        bought = offers.filter(pl.col("product").ne_missing(TOLERANCE))
+        bought = offers.filter(pl.col("product").ne_missing(NO_PURCHASE_PRODUCT))
         purchases, total = bought["transaction"].n_unique(), offers["transaction"].n_unique()
         if total not in (purchases, purchases * (1 + PUBLISHED_COPIES)):
             raise ChoiceError(
@@ -77,7 +77,7 @@ class Hotel(PublicData):
                 f"{path} is cut off, or is not a Hotel instance: JSON with `product_labels` and `transactions`."
             ) from error
         offers = transactions.with_row_index("transaction", 1).explode("offered_products")
-        offers = offers.filter(pl.col("offered_products").ne_missing(TOLERANCE))
+        offers = offers.filter(pl.col("offered_products").ne_missing(NO_PURCHASE_PRODUCT))
         if unknown := set(offers["offered_products"].unique().drop_nulls()) - set(rooms):
             raise ChoiceError(f"{path} offers products that `product_labels` lacks: {format_list(sorted(unknown))}.")
         return offers.with_columns(room=pl.col("offered_products").replace_strict(rooms, return_dtype=pl.String))
