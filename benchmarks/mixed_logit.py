@@ -1,7 +1,7 @@
 """MixedLogit beside xlogit on a simulated panel: 360 people × 12 situations × 4 items, with 6 normal coefficients.
 
 Both use 600 draws and give standard errors, on the same threads. Ours is the whole of `tc.fit`, and xlogit's time is
-its fit alone. Each library simulates its own log-likelihood, so both estimates are also scored on the same 16,384 draws.
+its fit alone. Each library simulates its own log-likelihood, so both estimates are also scored on the same draws.
 """
 
 import json

@@ -1,4 +1,4 @@
-"""Fit a panel mixed logit with standard errors by xlogit: `mixed_logit.py TABLE.parquet DRAWS`. Only the fit is timed."""
+"""Fit a panel mixed logit by xlogit: `mixed_logit.py TABLE.parquet DRAWS`. Only the fit is timed."""
 
 import json
 import sys

@@ -59,6 +59,18 @@ class MixtureLogit(ExtendedLogit):
             history[situations] = net.as_history(torch.from_numpy(seen)).numpy()
         return replace(store, customer_history=history)
 
+    def component_values(self) -> tuple[list[str], Tensor]:
+        """What differs between the draws or classes: names, and their values [names, R] on the CPU."""
+        raise NotImplementedError
+
+    @torch.no_grad()
+    def log_weights(self, store: Store, situations: np.ndarray, with_history: bool) -> np.ndarray:
+        """[len(situations), R] of the draws or classes, up to a constant for each situation."""
+        weigh = self.net.log_weights if with_history else self.net.component_logits
+        return torch.cat(
+            [weigh(batch, self.net.coefficients).cpu() for batch in self._batches(store, situations)]
+        ).numpy()
+
     @torch.no_grad()
     def choice_log_likelihoods(self, store: Store, situations: np.ndarray) -> np.ndarray:
         """[len(situations), R] of each one's choices, under each draw or class."""
@@ -67,9 +79,9 @@ class MixtureLogit(ExtendedLogit):
             coefficients = self.net.coefficients.to(batch.item_numbers.dtype)
             return (self.net.component_log_likelihoods(batch, coefficients) * batch.frequency[:, None]).float().cpu()
 
-        return torch.cat([of(batch.exact()) for batch in self.batches_of(store, situations)]).numpy()
+        return torch.cat([of(batch.exact()) for batch in self._batches(store, situations)]).numpy()
 
-    def batches_of(self, store: Store, situations: np.ndarray) -> Iterator[Batch]:
+    def _batches(self, store: Store, situations: np.ndarray) -> Iterator[Batch]:
         """The situations in order, so few at a time that a value for each item and component fits in memory."""
         slicer = Slicer(store, self.device)
         size = max(GROUP_CELLS // (int(store.sizes[situations].max()) * max(self.net.components, 64)), 1)

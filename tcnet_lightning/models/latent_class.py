@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.schema import Schema
@@ -73,6 +73,9 @@ class LatentClass(MixtureLogit):
     def class_shares(self) -> list[float]:
         """Of the people in the training rows, from the largest class down."""
         return self.estimates.class_shares
+
+    def component_values(self) -> tuple[list[str], Tensor]:
+        return class_names(self.classes), torch.eye(self.classes, dtype=torch.float64)
 
     def tastes(self) -> Tastes:
         """A replicate moves the classes' shares as it moves those of the typical customer."""

@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.schema import Schema
@@ -69,6 +70,19 @@ class MixedLogit(MixtureLogit):
         cells = self.draws * len(self.net.terms) * (1 + chooser.max()) // len(data.store.item)
         people = self.training_people(data, chooser, cells=int(4 * cells) + 8)
         return fit_extension(MixedLikelihood(self.net, people, fit, self.seed, self.draws))
+
+    def component_values(self) -> tuple[list[str], Tensor]:
+        """The random coefficients, in the units of the user's table."""
+        net, coefficients = self.net, self.replicated_coefficients()[0]
+        reported, medians = (
+            dict(zip(self.estimates.terms, self.estimates.coefficients, strict=True)),
+            net.medians(coefficients),
+        )
+        rows = [
+            ((reported.get(term.name, 0.0) if term.number is None else medians[term.number]) + deviations) / term.unit
+            for term, deviations in zip(net.terms, net.deviations(coefficients, net.draws.double()), strict=True)
+        ]
+        return [term.name for term in net.terms], torch.stack(rows).cpu()
 
     def tastes(self) -> Tastes:
         tastes = super().tastes()
