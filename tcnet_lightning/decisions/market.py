@@ -65,6 +65,7 @@ class Market:
     money: Money
     history: FixedHistory | None = None
     replicated: bool = False
+    find_duplicates: bool = True  # to score equal situations once
 
     @classmethod
     def of(cls, trained: Trained, table: Table, money: Money, history: Source, as_read: Table | None = None) -> Self:
@@ -93,7 +94,7 @@ class Market:
         return replace(self, replicated=not reason)
 
     def encode(self, scenario: Table) -> Store:
-        store = encode(scenario, self.schema)
+        store = encode(scenario, self.schema, self.find_duplicates)
         return self.history.attach(scenario, store, self.schema) if self.history else store
 
     def probabilities(self, scenario: Table) -> np.ndarray:

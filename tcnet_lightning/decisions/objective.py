@@ -1,5 +1,7 @@
 """The expected revenue of many plans for a table's situations: the objective that `search` maximises."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -16,7 +18,7 @@ class PlanRevenue:
     """A plan for a situation has a level for each own row, as in `search`, and is padded with zeros to [W]."""
 
     def __init__(self, market: Market, prices: Grid | None) -> None:
-        self.market, self.prices, table = market, prices, market.table
+        self.market, self.prices, table = replace(market, find_duplicates=False), prices, market.table
         owned = market.money.owned(table)
         self.own = table.keep_rows(owned)
         self.own_rows, self.rival_rows = np.flatnonzero(owned), np.flatnonzero(~owned)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 LIGHT_GREY, DARK_GREY = "#cccccc", "#555555"
 TITLE_INCHES = 0.65
+PANEL_TITLE = 50  # characters in a line
 
 
 def _headline(drawn: "Figure", title: str, subtitle: str) -> None:
@@ -101,13 +102,13 @@ class CurvePlot:
                 self._draw_axes(axes, x, caption_height)
 
     def _draw_shares(self, axes: "Axes", x: np.ndarray, share: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
-        from matplotlib.ticker import PercentFormatter
-
-        axes.set_title(self.share_label, loc="left", fontweight="bold")
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(_as_percent)
         _draw_band(axes, x, share, low, high, BLUE)
         # A share that dwarfs the curve, such as that of no purchase, would flatten it.
         rivals = {name: shares for name, shares in self.rivals.items() if shares.max() < 2 * share.max()}
+        above = ", ".join(label(name) for name in self.rivals if name not in rivals)
+        title = f"{self.share_label} (off the scale: {above})" if above else self.share_label
+        axes.set_title(textwrap.fill(title, PANEL_TITLE), loc="left", fontweight="bold")
         for shares in rivals.values():
             axes.plot(x, shares, color=GREY, linewidth=1)
         axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
@@ -119,7 +120,7 @@ class CurvePlot:
             axes.text(x[-1], height, f"  {label(name)}", color=colour, fontweight=weight, va="center")
 
     def _draw_revenue(self, axes: "Axes", x: np.ndarray, value: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
-        axes.set_title(textwrap.fill(self.revenue_label or "", 55), loc="left", fontweight="bold")
+        axes.set_title(textwrap.fill(self.revenue_label or "", PANEL_TITLE), loc="left", fontweight="bold")
         _draw_band(axes, x, value, low, high, ORANGE)
         best = int(value.argmax())
         axes.plot(x[best], value[best], "o", color=ORANGE, markeredgecolor="white", markersize=9, clip_on=False)
@@ -130,8 +131,6 @@ class CurvePlot:
         axes.set_ylim(min(0, np.fmin(value, low).min()), 1.15 * max(np.fmax(value, high).max(), 1e-12))
 
     def _draw_axes(self, axes: "Axes", x: np.ndarray, caption_height: float) -> None:
-        from matplotlib.ticker import PercentFormatter
-
         def caption(at: float, text: str) -> None:
             placed = axes.get_xaxis_transform()
             axes.text(at, caption_height, f" {text}", transform=placed, va="center", color=DARK_GREY, fontsize=8)
@@ -140,7 +139,7 @@ class CurvePlot:
         axes.grid(axis="y", color="#eeeeee")
         axes.set_axisbelow(True)
         if self.relative:
-            axes.xaxis.set_major_formatter(PercentFormatter(1))
+            axes.xaxis.set_major_formatter(_as_percent)
         if x[0] <= self.present <= x[-1]:
             axes.axvline(self.present, color=DARK_GREY, linewidth=0.8, linestyle=(0, (3, 3)))
             caption(self.present, "now" if self.relative else f"mean now: {self.present:.3g}")
@@ -154,3 +153,7 @@ class CurvePlot:
 def _draw_band(axes: "Axes", x: np.ndarray, value: np.ndarray, low: np.ndarray, high: np.ndarray, colour: str) -> None:
     axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
     axes.plot(x, value, color=colour, linewidth=2.4, zorder=3)
+
+
+def _as_percent(value: float, _position: int) -> str:
+    return f"{100 * value:g}%"
