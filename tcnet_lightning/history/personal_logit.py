@@ -36,7 +36,7 @@ class PersonalLogit(nn.Module):
 
     It reads the history that `summarise` writes:
 
-    - `item_history`: loyalty, then how much more than a newcomer this customer likes the item.
+    - `item_history`: the columns of `loyalty`.
     - `customer_history`: 1 for a returning customer; then the mean of z, and the Cholesky factor of its covariance
       less the identity. All are 0 for a newcomer.
 
@@ -44,7 +44,7 @@ class PersonalLogit(nn.Module):
         item_ids: Whether items have constants. The no-purchase option always has one.
     """
 
-    item_width = LOYALTY_WIDTH + 1
+    item_width = LOYALTY_WIDTH
     customer_width = 1  # the first columns of `customer_history`, which suit a net as inputs
 
     coefficients: Tensor  # [terms, 1 + FACTORS] for item numbers, loyalty, item constants and item levels
@@ -100,14 +100,10 @@ class PersonalLogit(nn.Module):
         log_probabilities = self._log_probabilities(batch, self._factors(batch, draws[None]))
         return (batch.chosen[:, None].to(draws.dtype) @ log_probabilities)[:, 0]
 
-    def item_loadings(self, item: Tensor) -> Tensor:
-        """[..., FACTORS] how the items' constants follow z."""
-        return self.coefficients.split(self.item_terms)[2][self.items(item), 1:]
-
     def sum_of_terms(self, batch: Batch, coefficients: Tensor) -> Tensor:
         """[B, L, C] each item's terms times their `coefficients` [terms, C]."""
         slopes, loyalty, constants, *levels = coefficients.split(self.item_terms)
-        total = self._numbers(batch) @ slopes + batch.item_history[..., :LOYALTY_WIDTH] @ loyalty
+        total = self._numbers(batch) @ slopes + batch.item_history @ loyalty
         total = total + F.embedding(self.items(batch.item), constants)
         return sum(_lookups(batch.item_codes, self.item_levels, levels), total)
 

@@ -6,21 +6,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.data_modules.storage.batching import Batches, Slicer
 from tcnet_lightning.data_modules.storage.store import Store
-from tcnet_lightning.data_modules.validation.table import rows_of
-from tcnet_lightning.history.loyalty import LOYALTY_WIDTH, loyalty
+from tcnet_lightning.history.loyalty import loyalty
 from tcnet_lightning.history.personal_logit import FACTORS, PersonalLogit
 from tcnet_lightning.history.visibility import Timeline, customer_chunks
 
 UTILITIES_AT_ONCE = 2**20
 KERNEL_VARIANCE = 0.5
+NEWCOMER_SHARE = 0.2
 
 
 @torch.no_grad()
 def summarise(net: PersonalLogit, store: Store) -> Store:
     """The store, with each situation's loyalty and posterior from the earlier situations that it may see."""
-    items = np.pad(loyalty(store, net.unlabelled), ((0, 0), (0, 1)))
+    items = loyalty(store, net.unlabelled)
     customers = np.zeros((len(store), net.customer_width + FACTORS + len(net.triangle)), np.float32)
     customers[:, 0] = store.earlier > 0  # not their number, which at prediction lies beyond the training range
     slicer = Slicer(replace(store, item_history=items), net.memory.device)
@@ -30,14 +31,22 @@ def summarise(net: PersonalLogit, store: Store) -> Store:
         evidence[labelled] = log_likelihoods_of(net, slicer, situations[labelled], net.posterior_draws).cpu().numpy()
         evidence *= float(net.gain) * store.frequency[situations, None]
         evidence = Timeline.of(store, situations).earlier_sums(evidence, float(net.memory))[returning]
-        situations = situations[returning]
-        posterior = _posterior(net, torch.from_numpy(evidence).to(slicer.device)).cpu().numpy()
-        customers[situations, net.customer_width :] = posterior
-        rows = rows_of(store.offsets, situations)
-        loadings = net.item_loadings(torch.from_numpy(store.item[rows]).to(slicer.device)).cpu().numpy()
-        liking = (loadings * posterior[:, :FACTORS].repeat(store.sizes[situations], 0)).sum(1)
-        items[rows, LOYALTY_WIDTH] = np.arcsinh(liking / 2)
+        posterior = _posterior(net, torch.from_numpy(evidence).to(slicer.device))
+        customers[situations[returning], net.customer_width :] = posterior.cpu().numpy()
     return replace(store, item_history=items, customer_history=customers)
+
+
+def hide_some_histories(batch: Batch, generator: torch.Generator | None = None) -> Batch:
+    """A training batch in which a random share of the customers are newcomers, since real first choices are few."""
+    if not batch.customer_history.shape[1]:
+        return batch
+    kept = (torch.rand(len(batch), 1, generator=generator) >= NEWCOMER_SHARE).to(batch.item.device)
+    return replace(
+        batch,
+        item_history=batch.item_history * kept[..., None],
+        customer_history=batch.customer_history * kept,
+        duplicates=None,
+    )
 
 
 def log_likelihoods_of(net: PersonalLogit, slicer: Slicer, situations: np.ndarray, draws: Tensor) -> Tensor:
