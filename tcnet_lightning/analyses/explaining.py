@@ -12,6 +12,7 @@ from tcnet_lightning.analyses.importance import HISTORY, draw_history, draw_impo
 from tcnet_lightning.analyses.latents import MIN_MAP_ITEMS, draw_latents, item_latents
 from tcnet_lightning.analyses.pairs import basket_pairs, show_pairs
 from tcnet_lightning.analyses.responses import draw_responses, responses
+from tcnet_lightning.analyses.tastes import taste_tables
 from tcnet_lightning.analyses.view import View
 from tcnet_lightning.callbacks.attention_maps import AttentionMap, draw_attention, has_attention
 from tcnet_lightning.core import console
@@ -26,17 +27,17 @@ from tcnet_lightning.runtime.outputs import check_outputs
 DEFAULT_SITUATIONS = 3
 MAX_SITUATIONS = 20
 SHOWN_FEATURES = 10
-TABLES = (
-    "coefficients",
+OUTPUTS = [
     "importance",
     "responses",
     "history",
     "pairs",
+    "calibration",
     "attention",
     "latents",
-    "calibration",
+    "coefficients",
     "tastes",
-)
+]
 
 
 def explain(
@@ -67,7 +68,7 @@ def explain(
     trained = load(ckpt_path, data)
     model = trained.model.to(default_accelerator()).eval()
     name, folder = type(model).__name__, Path(output).expanduser() if output else trained.path.parent / "explain"
-    for key in TABLES:
+    for key in OUTPUTS:
         check_outputs(trained, [input, history], table=folder / f"{key}.csv", plot=folder / f"{key}.png")
     if situations and not has_attention(model):
         raise ChoiceError(f"`situations` picks attention maps, and {name} has no attention layers. Leave it out.")
@@ -82,7 +83,7 @@ def explain(
     else:
         if not len(view.batches):
             raise ChoiceError(f"{view.table.name} has no situation with a candidate left.")
-        tables |= _internals(view, situations, folder) | _behaviour(view, folder)
+        tables |= _internals(view, situations, folder) | _behaviour(view, folder) | taste_tables(view, folder)
     if not tables:
         raise ChoiceError(f"{name} has no features to explain, and calibration needs labels. Leave out `input`.")
     frames = {key: deliver(table, input, folder / f"{key}.csv") for key, table in tables.items()}
