@@ -7,12 +7,17 @@ from enum import IntEnum
 from typing import Any
 
 from tcnet_lightning.data_modules.basket import BasketTable
+from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.lineage import is_price
 from tcnet_lightning.data_modules.long import LongTable
 from tcnet_lightning.data_modules.profiling.customers import find_customers, find_order
 from tcnet_lightning.data_modules.profiling.sample import Column, hints_at
+from tcnet_lightning.data_modules.user_table import UserTable
 from tcnet_lightning.data_modules.validation.splits import SPLIT_NAMES
 from tcnet_lightning.data_modules.wide import WideTable
+
+OPTIONAL = ("order", "customer", "weight")
+"""Settings that a config can do without."""
 
 BLANK = "?"
 """What the user must fill in."""
@@ -40,6 +45,23 @@ class Draft:
         self.settings[setting], self.reasons[setting] = value, reason
         if value in (None, False, [], {}):
             del self.settings[setting]
+
+    def leave_out(self, column: str, reason: str) -> None:
+        """Take a feature, or a column with a role, out of the settings."""
+        self.left_out[column] = reason
+        for setting in {"item_features", "customer_features", "categorical"} & self.settings.keys():
+            names = self.settings[setting]
+            kept = [name for name in names if name != column]
+            value = {name: names[name] for name in kept} if isinstance(names, dict) else kept
+            self.set(setting, value, self.reasons[setting])
+        for setting in OPTIONAL:
+            if self.settings.get(setting) == column:
+                del self.settings[setting]
+        if "customer" not in self.settings:
+            self.settings.pop("order", None)
+
+    def data(self, source: Source) -> UserTable:
+        return self.layout(source, **self.settings)
 
     def features(self, columns: Sequence[Column]) -> list[str]:
         """The names of the columns that can be features. The others are recorded as left out."""

@@ -165,7 +165,7 @@ def _draft(candidate: Candidate, equals: Sequence[Outcome]) -> Draft:
     draft = Draft(LongTable, Fit.EXACT if exact else Fit.LOOSE)
     names = [part.name for part in grouping.parts]
     sizes = grouping.key.sizes
-    reason = f"it groups the rows into {grouping.key.distinct:,} situations of up to {sizes.max():,} rows"
+    reason = f"it groups the rows into situations of up to {sizes.max():,} rows"
     draft.set("situation", names if len(names) > 1 else names[0], reason)
     if candidate.item is not None:
         draft.set("item", candidate.item.name, "it never repeats within a situation")

@@ -98,6 +98,8 @@ def outcomes(key: Column, columns: Sequence[Column], marked: Sequence[Marking]) 
 
 def _choices(key: Column, marks: np.ndarray, column: Column) -> tuple[Kind, str] | None:
     picks = key.total(marks)
+    if picks[-1] == 0 and picks[:-1].all() and key.distinct > 100:  # the sample may end within its last situation
+        picks[-1] = 1
     one, none, several = (int(np.sum(test)) for test in (picks == 1, picks == 0, picks > 1))
     if not ((picks > 0) & (picks < key.sizes)).any():
         return None

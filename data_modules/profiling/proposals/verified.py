@@ -1,7 +1,5 @@
 """The best draft for a table, put to the test by reading the whole table with it."""
 
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
@@ -13,7 +11,7 @@ from tcnet_lightning.data_modules.io.text_files import UnevenRows
 from tcnet_lightning.data_modules.profiling.directions import suggest_directions
 from tcnet_lightning.data_modules.profiling.leaks import give_aways
 from tcnet_lightning.data_modules.profiling.proposals.baskets import propose_baskets, propose_lines
-from tcnet_lightning.data_modules.profiling.proposals.draft import Draft, quoted
+from tcnet_lightning.data_modules.profiling.proposals.draft import OPTIONAL, Draft, quoted
 from tcnet_lightning.data_modules.profiling.proposals.long import propose_long
 from tcnet_lightning.data_modules.profiling.proposals.wide import propose_wide
 from tcnet_lightning.data_modules.profiling.sample import Column, columns_of
@@ -21,12 +19,10 @@ from tcnet_lightning.data_modules.storage.encoding import encode, learn_schema
 from tcnet_lightning.data_modules.validation.table import Table
 
 SAMPLE_CELLS = 3_000_000
-OPTIONAL = ("order", "customer", "weight")
-"""Settings that a config can do without, if they do not hold for the whole table."""
 
 TEMPLATE = """\
 No layout fits {name}: no column marks one row in each group of rows, names an item that has columns of its own, or \
-lists purchases. Its columns are {columns}.
+lists purchases, in its first {rows:,} rows. Its columns are {columns}.
 Fill in each ? below, or see docs/data.md for the other layouts:
 
 data:
@@ -53,7 +49,7 @@ def propose(source: Source) -> Proposal:
         heading = ["Not verified: the table leaves each ? below open. Fill them in.", next_step]
         return Proposal(draft.as_yaml(path, heading))
     try:
-        table = _read(draft, source)
+        table = _verify(draft, source)
     except ChoiceError as error:
         heading = ["Not verified: the table cannot be read with this config, though it fits best.", next_step]
         return Proposal(draft.as_yaml(path, heading), str(error))
@@ -75,7 +71,7 @@ def _search(source: Source, path: str) -> Draft:
     draft = max(drafts, key=lambda draft: draft.fit) if drafts else propose_baskets(columns)
     if draft is None:
         names = format_list([quoted(column.name) for column in columns], most=30)
-        raise ChoiceError(TEMPLATE.format(name=name, columns=names, path=quoted(path)))
+        raise ChoiceError(TEMPLATE.format(name=name, rows=len(columns[0]), columns=names, path=quoted(path)))
     draft.mark_codes(columns)
     if made_up_names:
         draft.set("columns", made_up_names, "its first row holds numbers, so it has no header")
@@ -94,17 +90,15 @@ def _sample(source: Source) -> tuple[list[Column], list[str] | None]:
     return columns, names
 
 
-def _read(draft: Draft, source: Source) -> Table:
-    """Read the table, and improve the draft with what only that shows."""
-    table = _first_that_reads(draft, source)
+def _verify(draft: Draft, source: Source) -> Table:
+    """Read the whole table, and improve the draft with what only that shows."""
+    table = _read(draft, source)
+    if table.count(table.chosen).all():
+        draft.settings.pop("no_purchase", None)
     leaking = give_aways(table)
-    draft.left_out |= {name: f"it gives the choice away: {evidence}" for name, evidence in leaking.items()}
-    for setting in "item_features", "customer_features", "categorical":
-        features = draft.settings.get(setting, [])
-        kept = [name for name in features if name not in leaking]
-        kept_features = {name: features[name] for name in kept} if isinstance(features, dict) else kept
-        draft.set(setting, kept_features, draft.reasons.get(setting, ""))
-    data = draft.layout(source, **draft.settings)
+    for name, evidence in leaking.items():
+        draft.leave_out(name, f"it gives the choice away: {evidence}")
+    data = draft.data(source)
     table = data.table() if leaking else table
     schema = learn_schema(table, data.task, data.no_purchase, False)
     reason = "by a logit on the training rows, and by their names; keep those that must hold"
@@ -112,23 +106,13 @@ def _read(draft: Draft, source: Source) -> Table:
     return table
 
 
-def _first_that_reads(draft: Draft, source: Source) -> Table:
+def _read(draft: Draft, source: Source) -> Table:
+    """The table, read without any column that is at fault and that the config can do without."""
     try:
-        return draft.layout(source, **draft.settings).table()
+        return draft.data(source).table()
     except ChoiceError as error:
-        for settings, column in _fallbacks(draft, str(error)):
-            with suppress(ChoiceError):
-                table = draft.layout(source, **settings).table()
-                draft.settings = settings
-                draft.left_out[column] = "it could not be read in the role that its first rows suggested"
-                return table
+        for setting in OPTIONAL:
+            if (column := draft.settings.get(setting)) and f"Column {column!r}" in str(error):
+                draft.leave_out(column, f"it cannot be read as `{setting}` in every row")
+                return _read(draft, source)
         raise
-
-
-def _fallbacks(draft: Draft, problem: str) -> Iterator[tuple[dict[str, object], str]]:
-    """The settings without an optional one whose column is at fault, and that column."""
-    for setting in OPTIONAL:
-        column = draft.settings.get(setting)
-        if column and repr(column) in problem:
-            dropped = (setting, "order") if setting == "customer" else (setting,)
-            yield {name: value for name, value in draft.settings.items() if name not in dropped}, column
