@@ -11,11 +11,15 @@ from torch import Tensor
 
 from tcnet_lightning.core.batch import Batch, DuplicateGroups
 from tcnet_lightning.core.memory import items_per_pass
-from tcnet_lightning.data_modules.storage.store import PER_ROW, Store
+from tcnet_lightning.data_modules.storage.store import Store
 
 SMALL_SET = 8  # sets up to this size share a bucket: their padding is cheap, and mixed batches train better
 TRAINING_TOKENS = 16_384
 CPU = torch.device("cpu")
+BATCHED = (
+    *("offsets", "sizes", "item", "item_numbers", "item_remainders", "item_codes", "item_history", "chosen", "taken"),
+    *("customer_numbers", "customer_codes", "customer_history", "weight", "frequency", "earlier"),
+)
 
 
 def _as_tensor(array: np.ndarray) -> Tensor:
@@ -30,9 +34,7 @@ class Slicer:
 
     def __init__(self, store: Store, device: torch.device = CPU) -> None:
         self.store, self.device = store, device
-        names = (*PER_ROW, "offsets", "sizes", "customer_numbers", "customer_codes", "customer_history")
-        names += ("weight", "frequency", "earlier", "item_remainders")
-        tensors = {name: _as_tensor(getattr(store, name)) for name in names}
+        tensors = {name: _as_tensor(getattr(store, name)) for name in BATCHED}
         size = sum(tensor.nbytes for tensor in tensors.values())
         self.home = device if device.type == "cuda" and size < torch.cuda.mem_get_info(device)[0] / 4 else CPU
         self.tensors = {name: tensor.to(self.home) for name, tensor in tensors.items()}

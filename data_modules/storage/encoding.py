@@ -154,7 +154,7 @@ def encode(table: Table, schema: Schema, find_duplicates: bool = True) -> Store:
         chosen[offsets[1:] - 1] = table.count(table.chosen) == 0
     items, customers = table.item_features, table.customer_features
     item_numbers = _matrix(items, schema.item_numbers, offsets[-1], rows, np.float32)
-    remainders = np.empty((len(item_numbers), 0))
+    remainders: np.ndarray = np.empty((len(item_numbers), 0))
     if table.split is None and max(item_numbers.max(initial=0), -item_numbers.min(initial=0)) > FAR:
         exact = [standardise(np.asarray(items[spec.name]), spec, FARTHEST_EXACT) for spec in schema.item_numbers]
         remainders = np.zeros(item_numbers.shape)
