@@ -27,17 +27,10 @@ from tcnet_lightning.runtime.outputs import check_outputs
 DEFAULT_SITUATIONS = 3
 MAX_SITUATIONS = 20
 SHOWN_FEATURES = 10
-OUTPUTS = [
-    "importance",
-    "responses",
-    "history",
-    "pairs",
-    "calibration",
-    "attention",
-    "latents",
-    "coefficients",
-    "tastes",
-]
+OUTPUTS = (
+    *("importance", "responses", "history", "pairs", "calibration"),
+    *("attention", "latents", "coefficients", "tastes"),
+)
 
 
 def explain(
