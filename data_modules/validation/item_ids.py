@@ -15,8 +15,14 @@ def as_in_training(items: Labels, known: Sequence[str]) -> Labels:
     spellings = _spellings(tuple(known))
     if not spellings or all(spellings.get(name) == name for name in items.names.to_list()):
         return items
-    numbers = items.names.str.replace(WHOLE_NUMBER, "$1")
-    return items.renamed(pl.Series([spellings.get(number, number) for number in numbers], dtype=pl.String))
+    return items.renamed(pl.Series(respelt(items.names.to_list(), known), dtype=pl.String))
+
+
+def respelt(ids: Sequence[str], known: Sequence[str]) -> list[str]:
+    """Each id as `known` spells it, where those are all whole numbers."""
+    spellings = _spellings(tuple(known))
+    numbers = pl.Series(ids, dtype=pl.String).str.replace(WHOLE_NUMBER, "$1")
+    return [spellings.get(number, number) for number in numbers] if spellings else list(ids)
 
 
 @lru_cache(maxsize=8)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.core.schema import CategoricalFeature, NumericFeature, Schema
 from tcnet_lightning.data_modules.base import ChoiceData
+from tcnet_lightning.data_modules.validation.item_ids import respelt
 from tcnet_lightning.models import distillation
 from tcnet_lightning.tasks.base import ChoiceTask
 
@@ -34,9 +35,10 @@ class WarmStart:
         old = self.schema
         if old.no_purchase != new.no_purchase:
             raise ChoiceError("A warm start needs the same `no_purchase` setting as the model that it starts from.")
+        items = replace(new.items, levels=tuple(respelt(new.items.levels, old.item_ids)))  # 1.0 is the old item 1
         return replace(
             new,
-            items=_extend_levels(old.items, new.items),
+            items=_extend_levels(old.items, items),
             item_numbers=_extend_numbers(old.item_numbers, new.item_numbers),
             item_codes=_extend_codes(old.item_codes, new.item_codes),
             customer_numbers=_extend_numbers(old.customer_numbers, new.customer_numbers),

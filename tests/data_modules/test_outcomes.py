@@ -135,3 +135,13 @@ def test_whole_numbers_are_the_same_items_however_they_are_written(trained, late
     data = tc.LongTable(first, **TRIP_COLUMNS)
     data.prepare()
     assert data.input_table(second, data.schema).item.text().equals(data.table().item.text())
+
+
+def test_a_warm_start_knows_whole_numbers_however_they_are_written():
+    frame = trips(30).with_columns(pl.col("mode").rank("dense"))
+    quick = {"model": "DeepMNL", "trainer": {"max_epochs": 1}}
+    old = tc.fit(tc.LongTable(frame, **TRIP_COLUMNS), run_dir="old", **quick)
+    later = tc.LongTable(frame.with_columns(mode=pl.format("{}.0", "mode")), **TRIP_COLUMNS)
+    new = tc.load(tc.fit(later, run_dir="new", init_from=old, **quick))
+    assert new.schema.items.levels == tc.load(old).schema.items.levels
+    assert (new.prepare_data().store.item != UNKNOWN).all()
