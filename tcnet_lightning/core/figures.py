@@ -34,7 +34,7 @@ def figure(path: Path, width: float, height: float, layout: Any = "constrained")
         warnings.filterwarnings("ignore", "Glyph .* missing")
         yield (drawn := Figure((width, height), layout=layout))
         with atomic(path) as scratch:
-            drawn.savefig(scratch, format="png", dpi=100)
+            drawn.savefig(scratch, format="png", dpi=150)
 
 
 def label(text: str) -> str:
