@@ -14,6 +14,7 @@ import polars as pl
 import tcnet_lightning as tc
 from benchmarks.common import quietly, scratch, seconds, show
 from tcnet_lightning.data_modules.simulator import HOTEL_COLUMNS, true_probabilities
+from tcnet_lightning.runtime.checkpoint import Trained
 
 STEP = 0.05
 
@@ -45,7 +46,7 @@ def true_own_elasticities(searches: pl.DataFrame, hotels: list[str]) -> np.ndarr
     return np.array([(share(h, 1 + STEP) - share(h, 1 - STEP)) / (2 * STEP * share(h, 1)) for h in hotels])
 
 
-def compare_assortments(models: dict[str, Any], cases: int, smallest: int, largest: int = 5) -> None:
+def compare_assortments(models: dict[str, Trained], cases: int, smallest: int, largest: int = 5) -> None:
     searches = tc.simulate_hotels(cases, seed=1, smallest=12, largest=12)
     offers, promised = {"Offer everything": searches}, {}
     for name, model in models.items():
@@ -58,14 +59,14 @@ def compare_assortments(models: dict[str, Any], cases: int, smallest: int, large
     for name, result in results.items():
         revenue = result["revenue"].to_numpy()
         error = (revenue - results["True optimum"]["revenue"].to_numpy()).std(ddof=1) / cases**0.5 / best
-        share = f"{revenue.mean() / best:.1%}" + f" ± {error:.1%}" * bool(error)
+        share = f"{revenue.mean() / best:.1%} ± {error:.1%}" if error else f"{revenue.mean() / best:.1%}"
         own = f"{promised[name]:.1f}" if name in promised else ""
         rows.append([name, f"{result['size'].mean():.1f}", f"{revenue.mean():.1f}", share, own])
     title = f"{smallest} to {largest} of 12 hotels, in each of {cases} new simulated searches"
     show(title, ["", "hotels", "true revenue", "of the optimum", "model's forecast"], rows)
 
 
-def compare_elasticities(models: dict[str, Any], cases: int) -> None:
+def compare_elasticities(models: dict[str, Trained], cases: int) -> None:
     searches = tc.simulate_hotels(10 * cases, seed=2)
     hotels = searches["hotel"].unique().sort().to_list()
     truth, rows = true_own_elasticities(searches, hotels), []
@@ -77,10 +78,10 @@ def compare_elasticities(models: dict[str, Any], cases: int) -> None:
     show(title, ["", "mean", "mean absolute error"], [*rows, ["Truth", f"{truth.mean():.2f}", ""]])
 
 
-def compare_searches(models: dict[str, Any], cases: int) -> None:
+def compare_searches(models: dict[str, Trained], cases: int) -> None:
     searches, rows = tc.simulate_hotels(cases, seed=6, smallest=20, largest=20), []
 
-    def revenues(model: Any, exact_up_to: int) -> np.ndarray:
+    def revenues(model: Trained, exact_up_to: int) -> np.ndarray:
         kept = quietly(tc.optimize, model, searches, "price", 5, exact_up_to=exact_up_to)
         return kept.group_by("search").agg(pl.col("expected_revenue").sum()).sort("search")[:, 1].to_numpy()
 
@@ -91,7 +92,7 @@ def compare_searches(models: dict[str, Any], cases: int) -> None:
     show(title, ["", "as good", "worst gap"], rows)
 
 
-def time_searches(models: dict[str, Any]) -> None:
+def time_searches(models: dict[str, Trained]) -> None:
     one, many = tc.simulate_hotels(1, seed=3, smallest=100, largest=100), tc.simulate_hotels(500, seed=3)
     jobs: dict[str, tuple[pl.DataFrame, dict[str, Any]]] = {
         "up to 10 of 100 hotels, one search": (one, {"max_size": 10}),
@@ -101,14 +102,14 @@ def time_searches(models: dict[str, Any]) -> None:
         "up to 20 of 60 hotels for 500 searches": (many, {"max_size": 20, "shared": True}),
     }
 
-    def timed(model: Any, table: pl.DataFrame, settings: dict[str, Any]) -> str:
+    def timed(model: Trained, table: pl.DataFrame, settings: dict[str, Any]) -> str:
         return f"{seconds(lambda: quietly(tc.optimize, model, table, 'price', **settings)):.1f}"
 
     rows = ([job, *(timed(model, *work) for model in models.values())] for job, work in jobs.items())
     show("Seconds for `optimize`, with the model loaded", ["", *models], rows)
 
 
-def draw(model: Any, folder: Path) -> None:
+def draw(model: Trained, folder: Path) -> None:
     """The tutorial's figures."""
     searches = tc.simulate_hotels(1_000, seed=1)
     quietly(tc.whatif, model, searches, change="H12:price+10%", plot=str(folder / "whatif.png"))

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -24,6 +25,7 @@ from tcnet_lightning.decisions.planning import Rules, plan_for_all, plan_for_eac
 from tcnet_lightning.decisions.reading import read_offers
 from tcnet_lightning.decisions.responses import Response
 from tcnet_lightning.decisions.search import blocks
+from tcnet_lightning.inference.prediction import typed_ids
 from tcnet_lightning.runtime.checkpoint import ModelSource, load
 from tcnet_lightning.runtime.outputs import check_outputs
 
@@ -102,27 +104,14 @@ def optimize(
     must = rows_with(table, as_list(must_carry), "must_carry")[plans.own_rows]
     rules = Rules(min_size, max_size or LARGEST_SET, price_steps if prices else 1, exact_up_to, starts)
     levels, exact = (plan_for_all if shared else plan_for_each)(plans, must, rules)
-    outcome = Outcome.of(plans, levels)
-    for text in _notes(plans, outcome.table, levels, exact):
+    outcome = Outcome.of(plans, levels, exact)
+    for text in _notes(outcome):
         console.note(text)
-    _show_revenue(plans, outcome, np.count_nonzero(levels))
+    _show_revenue(outcome)
 
-    kept = outcome.table.keep_rows(money.owned(outcome.table))
-    probability, (earned, low, high) = outcome.probability, outcome.revenue
-    rows = np.argsort(kept.row)
-    if shared:
-        items, rows = np.unique(kept.item.codes, return_index=True)
-        by_item = outcome.sales[..., items]
-        probability, (earned, low, high) = by_item[0, 0], market.interval(by_item[:, 1])
-    else:
-        probability, earned, low, high = probability[rows], earned[rows], low[rows], high[rows]
-    picked = []
-    if prices:
-        picked = [prices.points[levels[levels > 0] - 1] if shared else kept.item_features[prices.column]]
-    method = np.where(exact[kept.owner[rows]], EXACT, LOCAL)
-    figures = [*(values[rows] for values in picked), probability, earned, method, low, high]
-    frame = table.typed[kept.row[rows]].with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String)).select(ids)
-    frame = frame.with_columns(*map(pl.Series, columns[len(ids) :], figures)).fill_nan(None)
+    rows, figures = outcome.by_item() if shared else outcome.by_row()
+    frame = typed_ids(table, rows, ()).select(ids)
+    frame = frame.with_columns(**dict(zip(columns[len(ids) :], figures, strict=True))).fill_nan(None)
     title = f"Items kept: the first {SHOWN} of {len(frame):,} rows" if len(frame) > SHOWN else "Items kept"
     shown = frame.head(SHOWN).select(columns[:-2]).with_columns(pl.col(ids).cast(pl.String))
     console.show_table(title, shown.columns, shown.rows())
@@ -150,14 +139,17 @@ def _price_grid(market: Market, low: str | float | None, high: str | float | Non
 class Outcome:
     """What the model expects of the plans that were picked."""
 
+    plans: PlanRevenue
+    levels: np.ndarray  # of each own row
+    exact: np.ndarray  # [N] whether each situation's plan is sure to be the best
     table: Table  # as the plans leave it, with the rivals
-    probability: np.ndarray  # of each own row of that table
-    revenue: np.ndarray  # [3, own rows] with the bounds of its interval
-    sales: np.ndarray  # `Market.sales` of that table
+    probability: np.ndarray  # of each row of `kept`
+    revenue: np.ndarray  # [3, rows of `kept`] with the bounds of its interval
+    sales: np.ndarray  # `Market.sales` of `table`
     present: np.ndarray  # [K] the revenue of the table as it was given
 
     @classmethod
-    def of(cls, plans: PlanRevenue, levels: np.ndarray) -> "Outcome":
+    def of(cls, plans: PlanRevenue, levels: np.ndarray, exact: np.ndarray) -> Self:
         market, everyone = plans.market.with_replicates(), np.arange(len(plans.own))
         rows, real = plans.padded_rows(everyone)
         table = plans.scenario(everyone, levels[rows] * real)
@@ -169,11 +161,34 @@ class Outcome:
             revenue.append(market.interval(draws[:, owned] * market.money.earned(scenario)[owned]))
             sales = sales + market.sales(scenario, draws)
             present = present + market.sales(market.table.select(part))[:, 1].sum(-1)
-        return cls(table, np.concatenate(probability), np.hstack(revenue), sales, present)
+        return cls(plans, levels, exact, table, np.concatenate(probability), np.hstack(revenue), sales, present)
+
+    @cached_property
+    def kept(self) -> Table:
+        """The own rows of `table`."""
+        return self.table.keep_rows(self.plans.market.money.owned(self.table))
+
+    def by_row(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The input rows that are kept, in order, and the columns of the result after their ids."""
+        kept, prices, (earned, low, high) = self.kept, self.plans.prices, self.revenue
+        price = [np.asarray(kept.item_features[prices.column])] if prices else []
+        figures = *price, self.probability, earned, np.where(self.exact[kept.owner], EXACT, LOCAL), low, high
+        order = np.argsort(kept.row)
+        return kept.row[order], [values[order] for values in figures]
+
+    def by_item(self) -> tuple[np.ndarray, list[np.ndarray]]:
+        """As `by_row`, with one row for each item, and weighted means over the situations."""
+        kept, prices = self.kept, self.plans.prices
+        items, first = np.unique(kept.item.codes, return_index=True)
+        price = [prices.points[self.levels[self.levels > 0][first] - 1]] if prices else []
+        earned, low, high = self.plans.market.interval(self.sales[:, 1, items])
+        method = np.where(self.exact[kept.owner[first]], EXACT, LOCAL)
+        return kept.row[first], [*price, self.sales[0, 0, items], earned, method, low, high]
 
 
-def _notes(plans: PlanRevenue, planned: Table, levels: np.ndarray, exact: np.ndarray) -> Iterator[str]:
-    market, prices, total = plans.market, plans.prices, len(planned)
+def _notes(outcome: Outcome) -> Iterator[str]:
+    market, prices, planned = outcome.plans.market, outcome.plans.prices, outcome.table
+    levels, exact, total = outcome.levels, outcome.exact, len(planned)
     if exact.all():
         yield "Exact: every allowed plan was tried."
     else:
@@ -188,12 +203,12 @@ def _notes(plans: PlanRevenue, planned: Table, levels: np.ndarray, exact: np.nda
             yield f"{bound:.0%} of the prices lie on a bound, so the bounds decide them as much as the model does."
 
 
-def _show_revenue(plans: PlanRevenue, outcome: Outcome, kept: int) -> None:
-    market, best = plans.market, outcome.sales[:, 1].sum(-1)
+def _show_revenue(outcome: Outcome) -> None:
+    market, own, best = outcome.plans.market, outcome.plans.own, outcome.sales[:, 1].sum(-1)
     rows = []
-    for name, items, draws in (("As in the table", len(plans.own.item), outcome.present), ("Optimised", kept, best)):
+    for name, offered, draws in (("As in the table", own, outcome.present), ("Optimised", outcome.kept, best)):
         value, low, high = market.interval(draws).tolist()
-        rows.append((name, f"{items / len(plans.own):.2f}", value, between(low, high, ",.4f")))
+        rows.append((name, f"{offered.sizes.mean():.2f}", value, between(low, high, ",.4f")))
     title = f"{market.money.title}, over {population(market.table)}"
     console.show_table(title, ["", "items on offer", market.money.word, "95% interval"], rows)
     console.out.print(market.describe_gain(outcome.present, best), soft_wrap=True)

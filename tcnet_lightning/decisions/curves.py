@@ -204,7 +204,7 @@ def _as_frame(market: Market, grid: Grid, shares: np.ndarray, revenues: np.ndarr
     figures = {"share": market.interval(shares).clip(0, most)}
     if market.money.revenue:
         figures[market.money.word] = market.interval(revenues).clip(min=-np.inf if revenues[0].min() < 0 else 0)
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for name, (value, low, high) in figures.items():
         columns |= {name: value, f"{name}_low": low, f"{name}_high": high}
     first = f"{grid.column}_factor" if grid.relative else grid.column

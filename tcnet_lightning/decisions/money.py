@@ -38,7 +38,8 @@ class Money:
         if revenue and (reason := why_no_revenue(trained, has_rivals=bool(own))):
             raise ChoiceError(reason)
         schema = trained.schema
-        not_amounts = [spec.name for spec in (*schema.item_codes, *schema.customer_codes, *schema.customer_numbers)]
+        not_amounts = [spec.name for spec in (*schema.item_codes, *schema.customer_codes)]
+        not_amounts += [spec.name for spec in schema.customer_numbers]
         if unfit := [name for name in money.columns if name in not_amounts]:
             raise ChoiceError(
                 f"The model reads {unfit[0]!r} as a category or a customer feature, not as an item's amount. "

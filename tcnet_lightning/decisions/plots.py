@@ -155,5 +155,5 @@ def _draw_band(axes: "Axes", x: np.ndarray, value: np.ndarray, low: np.ndarray, 
     axes.plot(x, value, color=colour, linewidth=2.4, zorder=3)
 
 
-def _as_percent(value: float, _position: int) -> str:
+def _as_percent(value: float, _position: float) -> str:
     return f"{100 * value:g}%"

@@ -14,6 +14,7 @@ from tcnet_lightning.decisions.intervals import sample_weights
 from tcnet_lightning.decisions.market import Market
 
 SCORED_ROWS = 50_000  # in one pass over the copies, unless the table itself is larger
+MIN_ROWS_OF_ITEM = 10  # with fewer to spare for each item, the sample ignores items
 ROUNDING = 1e-5  # a smaller relative change of a float32 probability counts as none
 
 
@@ -27,12 +28,13 @@ class Isolated:
 
     @classmethod
     def of(cls, table: Table, rows: np.ndarray) -> Self:
-        """The marked rows, or where their copies would be too many, a sample of each item's rows."""
+        """The marked rows, or where their copies would be too many, a sample that covers the items evenly."""
         at = np.flatnonzero(rows)
         items, owner = table.item.codes[at], table.owner[at]
         affordable = max(SCORED_ROWS, len(rows)) / table.sizes[owner].mean()
-        each = len(at) if len(at) <= affordable else max(1, affordable / len(np.unique(items)))
-        weights = sample_weights(table.weight[owner], items, each)
+        by_item = len(np.unique(items)) * MIN_ROWS_OF_ITEM <= affordable < len(at)
+        strata = items if by_item else np.zeros_like(items)
+        weights = sample_weights(table.weight[owner], strata, affordable / len(np.unique(strata)))
         at, owner = at[weights > 0], owner[weights > 0]
         copies = replace(table.select(owner), weight=weights[weights > 0])
         source = np.arange(len(copies.item)) + (table.offsets[owner] - copies.offsets[:-1])[copies.owner]

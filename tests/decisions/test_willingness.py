@@ -140,3 +140,12 @@ def test_swissmetros_value_of_time_agrees_with_a_bootstrap_over_people(real_data
     people, random = person.max() + 1, np.random.default_rng(0)
     ratios = [ratio(random.multinomial(people, np.ones(people) / people)[person]) for _ in range(200)]
     assert [low, high] == pytest.approx(np.quantile(ratios, [0.025, 0.975]), abs=0.1)
+
+
+def test_latent_classes_get_a_row_each():
+    trained = fit(frame := survey(time_spread=0.15), tc.LatentClass(classes=2))
+    beta, result = coefficients(trained), tc.wtp(trained, frame, "time", "price")
+    time, price = ([value for term, value in beta.items() if name in term] for name in ("time", "price"))
+    each = -np.divide(time, price)
+    assert result["group"].to_list() == ["overall", "class 1", "class 2"]
+    assert result["wtp"].to_list() == pytest.approx([each @ trained.model.estimates.class_shares, *each], rel=1e-4)
