@@ -91,6 +91,7 @@ def _empty_notes(table: Table, no_purchase: bool) -> Iterator[str]:
         yield f"Nothing is available in these situations, so all their probabilities are 0: {ids}."
 
 
+@torch.inference_mode(False)  # or weights moved here could never be trained again
 def ready(model: ChoiceModel, device: torch.device | str | None = None) -> ChoiceModel:
     """The model in evaluation mode, on the device. One that is there already is not touched, as threads share it."""
     device = torch.device(device or default_accelerator())
@@ -99,7 +100,7 @@ def ready(model: ChoiceModel, device: torch.device | str | None = None) -> Choic
     return model.eval() if model.training else model
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def probabilities(
     model: ChoiceModel,
     store: Store,

@@ -155,7 +155,7 @@ class RunConfig(LightningCLI):
         self.config.run_dir = str(folder.path)
         for name, value in asdict(self.model.recipe).items():
             self.config[recipe_key(name)] = value
-        config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
+        config = yaml.safe_load(self.parser.dump(self.config, skip_unset=False, skip_validation=True))
         config["model"]["class_path"] = objects.class_name(type(self.model))
         data = objects.describe_data(self.datamodule)
         return config | {"data": {"class_path": data["class_path"], "init_args": data["init_args"]}}

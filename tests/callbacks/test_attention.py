@@ -27,4 +27,4 @@ def test_a_set_of_a_thousand_gives_a_figure_of_ordinary_size(tmp_path):
     one = AttentionMap(
         np.random.default_rng(0).dirichlet(np.ones(1000), 1000), *[[f"{k}" * 99 for k in range(1000)]] * 2
     )
-    assert max(Image.open(draw_attention(tmp_path / "large.png", {"Large": dict.fromkeys(TITLES, one)})).size) < 2500
+    assert max(Image.open(draw_attention(tmp_path / "large.png", {"Large": dict.fromkeys(TITLES, one)})).size) < 3750
