@@ -113,12 +113,11 @@ def _item(grouping: Grouping) -> Column | None:
 
     def could_be_item(column: Column) -> bool:
         recurs = column.looks_like_id and 2 < column.distinct <= len(column) / 2
-        return hints_at("item", column.name) or (recurs and key.is_contiguous)
+        counts_up = np.mean(np.diff(column.numbers) == 1) > 0.5  # as line numbers and questions do
+        return hints_at("item", column.name) or (recurs and key.is_contiguous and not counts_up)
 
     items = [
-        column
-        for column in grouping.varying
-        if could_be_item(column) and not grouping.is_place(column) and column.repeats_within(key) <= len(column) / 5
+        column for column in grouping.varying if could_be_item(column) and column.repeats_within(key) <= len(column) / 5
     ]
     item = max(items, key=lambda column: (hints_at("item", column.name), column.distinct), default=None)
     # Where every group has every item, the rows list what was on offer.

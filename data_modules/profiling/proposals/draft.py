@@ -26,6 +26,7 @@ BLANK = "?"
 class Fit(IntEnum):
     """How unlikely it is that a table has a draft's structure by accident."""
 
+    DOUBTFUL = 0
     LOOSE = 1
     GOOD = 2
     EXACT = 3

@@ -162,7 +162,7 @@ def _draft(candidate: Candidate, equals: Sequence[Outcome]) -> Draft:
     """The config of a candidate. `equals` are the outcomes that fit as well as its own."""
     grouping, kind = candidate.grouping, candidate.outcome.kind
     exact = kind >= Kind.RANKS and (candidate.outcome.named or grouping.key.distinct >= MANY_SITUATIONS)
-    draft = Draft(LongTable, Fit.EXACT if exact else Fit.LOOSE)
+    draft = Draft(LongTable, Fit.EXACT if exact else Fit.GOOD if kind >= Kind.AT_MOST_ONE else Fit.LOOSE)
     names = [part.name for part in grouping.parts]
     sizes = grouping.key.sizes
     reason = f"it groups the rows into situations of up to {sizes.max():,} rows"
@@ -198,7 +198,9 @@ def _draft(candidate: Candidate, equals: Sequence[Outcome]) -> Draft:
 
 def _set_outcome(draft: Draft, equals: Sequence[Outcome], grouping: Grouping) -> Outcome:
     """Propose the outcome. Where several fit alike, such as 1 and 2 in pairs of rows, lower prices may settle it."""
-    prices = [np.nan_to_num(c.numbers) for c in grouping.varying if is_price(c.name) and not c.is_text]
+    prices = [
+        np.nan_to_num(c.numbers, posinf=0, neginf=0) for c in grouping.varying if is_price(c.name) and not c.is_text
+    ]
     gaps = [price - (grouping.key.total(price) / grouping.key.sizes)[grouping.key.codes] for price in prices]
 
     def cheapness(outcome: Outcome) -> float:

@@ -67,7 +67,7 @@ def _search(source: Source, path: str) -> Draft:
         if draft := propose_lines(lines["cells"]):
             return draft
         raise
-    drafts = [draft for draft in (propose_long(columns), propose_wide(columns)) if draft]
+    drafts = [draft for draft in (propose_wide(columns), propose_long(columns)) if draft]
     draft = max(drafts, key=lambda draft: draft.fit) if drafts else propose_baskets(columns)
     if draft is None:
         names = format_list([quoted(column.name) for column in columns], most=30)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tcnet_lightning.core.schema import NO_PURCHASE_NAME
 from tcnet_lightning.data_modules.lineage import is_price
+from tcnet_lightning.data_modules.profiling.directions import USUAL_WORDS
 from tcnet_lightning.data_modules.profiling.proposals.draft import BLANK, Draft, Fit, quoted, sql_name
 from tcnet_lightning.data_modules.profiling.sample import Column, hints_at
 from tcnet_lightning.data_modules.wide import SLOT, WideTable
@@ -117,11 +118,15 @@ def _item_sets(columns: Sequence[Column]) -> Iterator[ItemSet]:
     seen = set()
     for items in sets:
         # TRAIN_COST reads both ways, but no item is called cost.
-        names_features = any(is_price(item) or hints_at("available", item) for item in items)
+        names_features = any(map(_names_a_feature, items))
         if len(items) > 1 and frozenset(items) not in seen and not names_features:
             seen.add(frozenset(items))
             if patterns := _patterns(items, families):
                 yield ItemSet(items, patterns)
+
+
+def _names_a_feature(word: str) -> bool:
+    return is_price(word) or hints_at("available", word) or any(word.lower() in usual for usual in USUAL_WORDS.values())
 
 
 def _patterns(items: Sequence[str], families: dict[str, Family]) -> dict[str, Family]:
@@ -163,7 +168,11 @@ def _pattern_matches(item_set: ItemSet, pattern: str) -> Iterator[Match]:
     if ((ranks == np.arange(1, ranks.shape[1] + 1)) | np.isnan(ranks)).all() and (totals > 0).all():
         if named or hints_at("rank", pattern) or ranks.shape[1] > 2:
             yield Match(item_set, "rank", pattern, Fit.GOOD, "these columns rank each row's items from 1")
-    elif (values >= 0).all() and not (values % 1).any() and (named or hints_at("count", pattern.replace(SLOT, " "))):
+    elif (
+        (values >= 0).all()
+        and (values == values.round()).all()
+        and (named or hints_at("count", pattern.replace(SLOT, " ")))
+    ):
         yield Match(item_set, "count", pattern, Fit.LOOSE, "they hold whole numbers from 0 up, and their name fits")
 
 
@@ -194,7 +203,8 @@ def _column_match(item_set: ItemSet, choice: Column) -> Match | None:
         own = [code for code in codes if code != nothing[0]][: len(items)]
     else:
         own = codes[: len(items)]
-    unknown = match(dict.fromkeys(items, BLANK), Fit.LOOSE, f"replace each ? with one of {quoted(codes)}")
+    fit = Fit.LOOSE if len(item_set.patterns) > 1 and len(own) == len(items) else Fit.DOUBTFUL
+    unknown = match(dict.fromkeys(items, BLANK), fit, f"replace each ? with one of {quoted(codes)}")
     if len(own) < len(items):
         return unknown if named else None
     in_order = tuple(range(len(items)))
