@@ -96,7 +96,7 @@ def complete(table: Table, items: pl.DataFrame) -> Table:
     for column in dict.fromkeys(name for definition in derived for name in definition.inputs):
         old = lineage.input(column)
         if column in items.columns and column not in table.roles.derive:
-            given = pl.Series(as_numbers(items[column])) if old.dtype.is_numeric() else items[column].cast(pl.String)
+            given = _typed_like(old, items[column])
         elif _describes_situations(lineage, column):
             frame = pl.DataFrame({"value": old, "situation": table.owner})
             given = frame.select(pl.col("value").max().over("situation")).to_series()[at]
@@ -110,7 +110,8 @@ def complete(table: Table, items: pl.DataFrame) -> Table:
             if unknown:
                 raise ChoiceError(f"The new items need the column {definition.feature!r}, or else {unknown[0]!r}.")
             table = _computed(table, definition, at, definition.compute(lineage.inputs(definition)[at]))
-        elif unknown == [column := lineage.source(definition)] and column:
+        elif unknown == [lineage.source(definition)]:
+            column = unknown[0]
             old = lineage.input(column)
             inputs = lineage.inputs(definition).with_columns(old.fill_null(old.median()))[at]
             solved, reached = _solve(definition, column, inputs, table.item_features[definition.feature][at])
@@ -157,13 +158,29 @@ def _follow(
         new = new.gather(cell[table.owner[at]])
     if plain(column) in map(plain, lineage.formula_inputs):
         old = lineage.input(column)
-        new = pl.Series(as_numbers(new), nan_to_null=True) if old.dtype.is_numeric() else new.cast(pl.String)
+        new = _typed_like(old, new)
         table = _with_input(table, old, at, new)
     for reader in readers:
         own = reader.rows(table)[at]
         inputs = pl.DataFrame() if reader.formula is None else lineage.inputs(reader)[at[own]]
         table = _computed(table, reader, at[own], reader.evaluate(inputs, column, new.filter(own)))
     return table
+
+
+def _typed_like(column: pl.Series, new: pl.Series) -> pl.Series:
+    """New cells as a formula would see them in this column. A flag that it reads as Y and N keeps that spelling."""
+    if column.dtype.is_numeric():
+        return pl.Series(as_numbers(new), nan_to_null=True)
+    if not new.dtype.is_numeric():
+        return new.cast(pl.String)
+    texts = column.drop_nulls().unique(maintain_order=True)
+    spellings = {number: text for number, text in zip(as_numbers(texts), texts, strict=True) if not np.isnan(number)}
+    if unseen := set(new.drop_nulls().drop_nans()) - spellings.keys():
+        raise ChoiceError(
+            f"`derive` reads column {column.name!r} as text, and no row shows how {min(unseen):g} is written there. "
+            "Edit the table instead."
+        )
+    return new.cast(pl.Float64).replace_strict(spellings, default=None, return_dtype=pl.String)
 
 
 def _computed(table: Table, definition: Definition, at: np.ndarray, result: pl.Series) -> Table:

@@ -42,7 +42,7 @@ def _evidence(column: Column, columns: Sequence[Column]) -> str | None:
 def has_equal_groups(column: Column) -> bool:
     """Whether nearly all values have the same number of rows, above one, as the respondents of a survey do."""
     counts = np.bincount(column.sizes)
-    return counts.argmax() > 1 and counts.max() >= 0.8 * column.distinct
+    return bool(counts.argmax() > 1 and counts.max() >= 0.8 * column.distinct)
 
 
 def _counts_within(counter: Column, customer: Column) -> bool:

@@ -126,7 +126,7 @@ def _conflicts(directions: Mapping[str, int], numeric: Sequence[str], lineage: L
                 fault = f"describes another item, {other.item}"
             else:
                 trend = _trend(other, column, lineage)
-                fault = "both rises and falls with it" if trend is None else "has no direction that agrees"
+                fault = "may both rise and fall with it" if trend is None else "has no direction that agrees"
             needed = directions[name] * (own_trend or 0) * (trend or 0)
             if pair in reported or not own_trend or trend == 0 or (needed and directions.get(feature) == needed):
                 continue
@@ -145,6 +145,8 @@ def _trend(definition: Definition, column: str, lineage: Lineage) -> int | None:
     """
     if definition.formula is None:
         return 1
+    if not lineage.input(column).dtype.is_numeric():  # such as a flag that the formula compares with 'Y'
+        return None
     inputs = lineage.inputs(definition).filter(definition.rows(lineage.table))
     seen = np.nan_to_num(as_numbers(lineage.input(column)))
     grid = np.quantile(seen, np.linspace(0, 1, 33))

@@ -184,11 +184,12 @@ def copied_share(store: Store) -> float:
         chance=pl.col("chance").filter(held_out).first(),
         copies=held_out.sum(),
     )
-    expected, found = (1 - offers["chance"]).sum(), (~offers["agree"]).sum()
-    if expected < MIN_ERRORS / 2 or found > FEW_ERRORS * expected:
+    agree, chance, copies = (offers[name].to_numpy() for name in ("agree", "chance", "copies"))
+    expected_to_differ = np.sum(1 - chance)
+    if expected_to_differ < MIN_ERRORS / 2 or np.sum(~agree) > FEW_ERRORS * expected_to_differ:
         return 0.0
-    copies = offers.filter("agree")["copies"].sum() * alike["held_out"].sum() / compared["held_out"].sum()
-    return copies / frame["held_out"].sum()
+    total, candidates, tested = (float(part["held_out"].sum()) for part in (frame, alike, compared))
+    return float(copies[agree].sum() / tested * candidates / total)
 
 
 def _row_hashes(store: Store, rows: np.ndarray, situations: np.ndarray) -> np.ndarray:

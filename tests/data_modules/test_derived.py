@@ -98,3 +98,13 @@ def test_baskets_follow_from_the_remembered_catalogue():
     settings = {"item_features": ["log_price"], "derive": {"log_price": "LN(price)"}}
     table = reader(tc.BasketTable(log, item="item", basket="basket", catalogue=catalogue, **settings))(log)
     np.testing.assert_allclose(scaled(table, "price", 2, "b").item_features["log_price"][:3], np.log([1, 4, 3]))
+
+
+def test_a_flag_keeps_the_spelling_that_a_formula_compares_with():
+    frame = trips().with_columns(member=pl.when(pl.col("income") > 50).then(pl.lit("Y")).otherwise(pl.lit("N")))
+    settings = {"item_features": ["paid"], "customer_features": ["member"]}
+    derive = {"paid": "CASE WHEN member = 'Y' THEN 0 ELSE cost END"}
+    read = reader(tc.LongTable(frame, derive=derive, **TRIP_COLUMNS | settings))
+    table = read(frame)
+    table = derived.change(table, "member", np.ones(len(table)), np.ones(len(table), bool))
+    assert_same(table, read(frame.with_columns(member=pl.lit("Y"))))

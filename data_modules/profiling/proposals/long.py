@@ -124,7 +124,7 @@ def groupings(columns: Sequence[Column], smallest_mean: float) -> Iterator[Group
 
     def likelihood(column: Column) -> tuple[bool, bool, int]:
         named = any(hints_at(role, column.name) for role in ("situation", "customer", "occasion", "id"))
-        return named, not column.is_flag, -np.count_nonzero(np.diff(column.codes)) // column.distinct
+        return named, not column.is_flag, -int(np.count_nonzero(np.diff(column.codes))) // column.distinct
 
     ids = [c for c in usable if c.looks_like_id or c.is_date or (c.can_identify and likelihood(c)[0])]
     likeliest = sorted(ids, key=likelihood, reverse=True)[:KEY_COLUMNS]
@@ -198,9 +198,7 @@ def _draft(candidate: Candidate, equals: Sequence[Outcome]) -> Draft:
 
 def _set_outcome(draft: Draft, equals: Sequence[Outcome], grouping: Grouping) -> Outcome:
     """Propose the outcome. Where several fit alike, such as 1 and 2 in pairs of rows, lower prices may settle it."""
-    prices = [
-        np.nan_to_num(c.numbers, posinf=0, neginf=0) for c in grouping.varying if is_price(c.name) and not c.is_text
-    ]
+    prices = [np.nan_to_num(c.numbers, posinf=0, neginf=0) for c in grouping.varying if is_price(c.name)]
     gaps = [price - (grouping.key.total(price) / grouping.key.sizes)[grouping.key.codes] for price in prices]
 
     def cheapness(outcome: Outcome) -> float:
