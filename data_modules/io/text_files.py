@@ -44,8 +44,10 @@ def open_text(
     encoding, notes = None, []
     if (ending := _end_if_utf8(opener)) is None:
         text, encoding = _decode(opener().read(), name, expected := form.encoding or usual.encoding)
-        if encoding != expected and (word := re.search(r"\w{0,20}[^\x00-\x7f]\w{0,20}", text.decode())):
-            notes.append(f"{name} is read as {encoding}. If {word[0]!r} looks wrong, set `encoding`.")
+        if encoding != expected and (accent := re.search(rb"[\x80-\xff]", text)):
+            around = text[max(accent.start() - 20, 0) : accent.start() + 40].decode(errors="ignore")
+            word = re.findall(r"\w*[^\x00-\x7f]\w*", around)[0]
+            notes.append(f"{name} is read as {encoding}. If {word!r} looks wrong, set `encoding`.")
         opener, ending = partial(pa.BufferReader, text), text[-BLOCK:]
     top = opener().read(BLOCK).decode(errors="ignore")
     lines = list(islice(io.StringIO(top.removeprefix("\ufeff"), newline=""), TOP_ROWS))

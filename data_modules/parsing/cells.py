@@ -1,6 +1,7 @@
 """What the cells of a column mean: numbers, yes or no, or labels."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -13,6 +14,7 @@ import pyarrow.compute as pc
 from tcnet_lightning.core.errors import ChoiceError
 
 MISSING_WORDS = ["", ".", "na", "n/a", "#n/a", "nan", "null", "none"]
+FEW_CELLS = 100
 EMPTY = pa.scalar("", pa.large_string())
 LEVEL_SPELLINGS = {
     r"^(-?\d+)\.0+$": r"\1",
@@ -41,8 +43,8 @@ class Labels:
         return self.names.gather(self.codes)
 
     def among(self, *names: str) -> np.ndarray:
-        found = pc.is_in(self.names.to_arrow(), pa.array(names, pa.large_string()))
-        return found.to_numpy(zero_copy_only=False)[self.codes]
+        wanted = set(names)
+        return np.array([name in wanted for name in self.names.to_list()], bool)[self.codes]
 
     def renamed(self, names: pl.Series) -> "Labels":
         """With another name for each name. Names that become equal are merged."""
@@ -50,7 +52,6 @@ class Labels:
 
 
 def _sorted(codes: np.ndarray, names: pa.Array) -> Labels:
-    """This and its callers use Arrow, whose calls cost a tenth of polars' on the few rows of one request."""
     keys = pa.record_batch([pc.binary_length(names), names], names=["length", "name"])
     order = pc.sort_indices(keys, [("length", "ascending"), ("name", "ascending")])
     merged = names.take(order).dictionary_encode()
@@ -79,6 +80,11 @@ def labels(column: pl.Series) -> Labels:
         raise ChoiceError(
             f"Column {column.name.removeprefix('label:')!r} holds {column.dtype}, not one plain value a cell."
         )
+    if len(column) < FEW_CELLS and (column.dtype == pl.String or column.dtype.is_integer()):
+        # For one request, the calls into Arrow below would cost several times as much as this.
+        texts = ["" if cell is None else unicodedata.normalize("NFC", str(cell).strip()) for cell in column.to_list()]
+        names = sorted(set(texts), key=lambda name: (len(name.encode()), name))
+        return Labels(np.array([names.index(text) for text in texts], np.int32), pl.Series("name", names, pl.String))
     column = column.cast(pl.String) if column.dtype in (pl.Null, pl.Decimal, pl.Int128) else column
     coded = column.dtype in (pl.Categorical, pl.Enum)
     encoded = (column.to_physical() if coded else column).to_arrow().dictionary_encode(null_encoding="encode")
