@@ -107,8 +107,10 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def quiet_libraries() -> Iterator[None]:
-    """Silence Lightning's advice, which is about choices that this package has made."""
-    loggers = [logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric")]
+    """Silence the advice of Lightning and the ONNX exporter, which is about choices that this package has made."""
+    loggers = [
+        logging.getLogger(name) for name in ("lightning.pytorch", "lightning.fabric", "torch.onnx", "onnxscript")
+    ]
     levels = [logger.level for logger in loggers]
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"lightning\.|torchmetrics\.")

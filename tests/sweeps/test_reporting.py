@@ -96,10 +96,20 @@ def test_runs_on_different_versions_of_a_file_are_not_compared(sweep, tcnet):
 
 
 def test_a_model_whose_code_has_changed_gets_no_interval(sweep, tcnet, monkeypatch):
-    forward = tc.DeepMNL.forward
-    monkeypatch.setattr(tc.DeepMNL, "forward", lambda model, batch: 5 * forward(model, batch))
+    net = type(tc.load(sweep.folder(sweep.trials[-1]).path).model.net)
+    monkeypatch.setattr(net, "forward", lambda self, batch, forward=net.forward: 5 * forward(self, batch))
     assert "If the model's code has changed" in tcnet("report", sweep.path).out
     assert board(sweep)["difference"].isna().all()
+
+
+def test_solved_models_take_their_own_settings_and_no_recipe():
+    shared = {"training.learning_rate": 0.1, "trainer.max_epochs": 7, "batch_size": 8, "model.draws": 20}
+    shared |= {"model.nests": {"public": ["bus", "train"]}, "model.random": {"time": "normal"}}
+    models = ["MNL", "NestedLogit", "MixedLogit", "LatentClass"]
+    data = write_config(trips(), customer_features=[])
+    sweep = train(data=[data], models=models, shared=shared, grid={"batch_size": [8, 16], "model.classes": [2]})
+    assert [trial.point for trial in sweep.trials] == [{}, {}, {}, {"model.classes": 2}]
+    assert board(sweep)["difference_low"].notna().sum() == 3
 
 
 def test_baskets_are_compared_by_f1_loss():
