@@ -48,18 +48,24 @@ def suggest_directions(schema: Schema, store: Store) -> dict[str, str]:
     """Directions for the features that have none by default, for a user to confirm.
 
     Demand must not clearly move the other way anywhere in the feature's range. And either its name suggests the
-    direction, or demand clearly follows it and its values cannot be codes.
+    direction, or its values cannot be codes and demand clearly follows it, both with the other features and without.
     """
     numbers = [number for number in schema.item_numbers if len(number.knots) > 2 and not is_price(number.name)]
     slopes, jumps = (z_scores(schema, store, steps=steps) if numbers else {} for steps in (0, 6))
     suggested = {}
     for number in (number for number in numbers if number.name in slopes):
-        slope, name = slopes[number.name][0], number.name
-        by_name = [direction for direction, usual in USUAL_WORDS.items() if usual & set(words(name))]
-        by_data = [int(np.sign(slope))] if abs(slope) > CLEAR and not _could_be_codes(number) else []
-        for direction in (by_name or by_data)[:1]:
-            if direction * slope > 0 and (direction * jumps[name] > -CLEAR).all():
-                suggested[name] = WORDS[direction]
+        name, slope = number.name, slopes[number.name][0]
+        direction = int(np.sign(slope))
+        if not direction or (direction * jumps[name] < -CLEAR).any():
+            continue
+        if by_name := [usual for usual, known in USUAL_WORDS.items() if known & set(words(name))]:
+            supported = by_name == [direction]
+        else:
+            others = {other.name for other in schema.item_numbers} - {name}
+            is_clear = abs(slope) > CLEAR and not _could_be_codes(number)
+            supported = is_clear and direction * z_scores(schema, store, without=others)[name][0] > 0
+        if supported:
+            suggested[name] = WORDS[direction]
     return suggested
 
 
