@@ -131,9 +131,10 @@ def select(table: RawTable, name: str, places: Mapping[str, int], rest: str | No
     """The columns at these places, under their keys. `rest` becomes a list of its own cell and all to its right."""
     for note in table.notes:
         console.note(note)
-    if rest not in places:
-        unused_list = rest is not None and table.form.delimiter
-        return table.read({**places, rest: len(table.header)}).drop(rest) if unused_list else table.read(places)
+    if rest is None or (rest not in places and not table.form.delimiter):
+        return table.read(places)
+    if rest not in places:  # a ragged file always ends in a list, which goes unused here
+        return table.read({**places, rest: len(table.header)}).drop(rest)
     if later := [column for column, at in places.items() if at > places[rest]]:
         raise ChoiceError(f"{name}: with one basket a line the items come last, but {later[0]!r} follows {rest!r}.")
     frame = table.read(places)
