@@ -24,7 +24,7 @@ def public_table(name: str, **arguments: Any) -> ChoiceData:
 
 
 def tree_rows(batch: Batch, items: int, baskets: bool) -> Tensor:
-    """Each candidate's codes, its numbers and their gaps to the set's mean, any history, and what is in the basket."""
+    """Each candidate's codes, numbers, gaps to the set's mean and history, its customer, and the set or basket."""
     mask = batch.candidates[..., None]
     gaps = batch.item_numbers - (batch.item_numbers * mask).sum(1, keepdim=True) / mask.sum(1, keepdim=True)
 

@@ -1,6 +1,7 @@
 """The default Transformer Choice Net: its settings, its recipe and the stages of its fit."""
 
 import math
+from collections import defaultdict
 from dataclasses import replace
 from statistics import median
 from typing import Any, Literal
@@ -16,7 +17,7 @@ from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.data_modules.storage.store import Store
 from tcnet_lightning.history.estimation import fit_population
 from tcnet_lightning.history.personal_logit import PersonalLogit
-from tcnet_lightning.history.summaries import summarise
+from tcnet_lightning.history.summaries import hide_some_histories, summarise
 from tcnet_lightning.logit import solve
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.logit import solver_inputs
@@ -31,6 +32,7 @@ from tcnet_lightning.tasks.stop import StopBaskets, default_samples
 
 MIN_STEPS = 64
 COMPUTE_BUDGET = 10_000_000  # training rows × epochs
+ENCODER_RATE = 0.4
 LARGE_SET = 256  # with larger sets, attention is linear
 SAMPLE_ROWS = 200_000  # the trees, the blend and the intervals see about this many rows at most
 SAMPLE_CELLS = 100_000_000  # and fewer where rows are wide
@@ -115,10 +117,10 @@ class TCNet(ChoiceModel):
         if self.task.whole_basket:
             epochs = _between(3, 600 // steps, 30)
         else:
-            epochs = max(_between(4, situations // 1300, 8), math.ceil(MIN_STEPS / steps))
+            epochs = max(_between(4, situations // 1300, 6), math.ceil(MIN_STEPS / steps))
             epochs = _between(2, COMPUTE_BUDGET // max(sum(schema.items.counts), 1), epochs)
-        decay = min(10 / steps, 0.5)
-        return Recipe(batch_size, epochs, learning_rate=0.015, weight_decay=decay, patience=4, averaging=epochs / 6)
+        decay = min(15 / steps, 0.3)
+        return Recipe(batch_size, epochs, learning_rate=0.015, weight_decay=decay, patience=4, averaging=epochs / 10)
 
     def rate_factor(self, epoch: int) -> float:
         """The rate falls linearly over the default number of epochs, or a lower limit, and then stays where it is."""
@@ -126,11 +128,14 @@ class TCNet(ChoiceModel):
         return super().rate_factor(epoch) * max(epochs - epoch, 1) / epochs
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
-        decayed, others = [], []
+        """The encoder's matrices learn more slowly than the rest, and the utility head has no weight decay."""
+        settings = defaultdict(list)
         for name, parameter in self.net.named_parameters():
             if parameter.requires_grad:
-                (decayed if name.endswith("weight") and ".head." not in name else others).append(parameter)
-        groups = [{"params": decayed, "weight_decay": self.recipe.weight_decay}, {"params": others, "weight_decay": 0}]
+                decayed = name.endswith("weight") and ".head." not in name
+                rate = self.recipe.learning_rate * (ENCODER_RATE if decayed and ".encoder." in name else 1)
+                settings[rate, self.recipe.weight_decay if decayed else 0].append(parameter)
+        groups = [{"params": params, "lr": rate, "weight_decay": decay} for (rate, decay), params in settings.items()]
         fused = not self.trainer.gradient_clip_val
         return torch.optim.AdamW(groups, self.recipe.learning_rate, betas=(0.9, 0.99), fused=fused)
 
@@ -146,6 +151,9 @@ class TCNet(ChoiceModel):
             if not wrong.any():
                 break
             logit.active[wrong] = 0
+
+    def training_step(self, batch: Batch) -> Tensor:
+        return super().training_step(hide_some_histories(batch))
 
     def after_training(self, data: ChoiceData) -> None:
         """Fit the trees and the blend, and draw the last layer. The first rank does it for all."""
@@ -180,6 +188,8 @@ class TCNet(ChoiceModel):
         train = data.sample("train", rows)
         # One mistyped price, far beyond the training range, must not decide the number of trees or the blend.
         validation = [net.encodings.monotone.within_range(batch) for batch in data.sample("val", rows)]
+        random = torch.Generator().manual_seed(self.seed)
+        train, validation = ([hide_some_histories(batch, random) for batch in each] for each in (train, validation))
         if validation and self.uses_trees and self.task.single_choice:
             boost(net, train, validation, self.seed)
         if validation and not self.task.whole_basket:

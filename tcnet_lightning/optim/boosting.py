@@ -14,9 +14,9 @@ from tcnet_lightning.nets.tcnet.trees import DEPTH, Trees, bilinear_weights, lea
 from tcnet_lightning.tasks.base import log_softmax
 
 MAX_TREES = 300
-PATIENCE = 20
+PATIENCE = 30
 RATE = 0.2
-RIDGE = 1.5  # on each leaf's value, in units of the loss's curvature
+RIDGE = 3.0  # on each leaf's value, in units of the loss's curvature
 MAX_TRIED_COLUMNS = 48
 BLOCK_ROWS = 16_000  # a tree chooses its splits on at most so many rows, and fits its leaves on all
 TAIL_ROWS = 1000
@@ -93,8 +93,9 @@ def fit_leaves(sides: Tensor, rising: Tensor, derivatives: Tensor) -> Tensor:
 def column_weights(trees: Trees, encodings: Encodings) -> Tensor:
     """[C] how often each column is tried. A feature with many columns must not crowd out one with few."""
     owner = encodings.items.owner
-    ids, history = owner.new_zeros(encodings.id_width), [torch.arange(k).to(owner) for k in encodings.history]
-    owners = ids, history[0], owner, history[1], encodings.customers.owner, ids[: trees.set_width]
+    ids, history = owner.new_zeros(encodings.id_width), torch.arange(encodings.history[1]).to(owner)
+    context = torch.arange(encodings.item_width - len(ids) - len(owner)).to(owner)
+    owners = ids, context, owner, history, encodings.customers.owner, ids[: trees.set_width]
     return torch.cat([each.bincount()[each] for each in (*owners, encodings.monotone.owner)]).float().rsqrt()
 
 

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.schema import NO_PURCHASE, CategoricalFeature, NumericFeature, Schema
+from tcnet_lightning.nets.inputs.crowding import Crowding
 from tcnet_lightning.nets.inputs.rows import Levels
 from tcnet_lightning.nets.parts import spread
 
@@ -266,13 +267,14 @@ class Encodings(nn.Module):
         self.customers = FreeFeatures(
             schema.customer_numbers, schema.customer_codes, min(2.5 * rate, 0.9), False, ramps
         )
-        self.monotone = MonotoneFeatures(schema.item_numbers)
+        self.monotone, self.crowding = MonotoneFeatures(schema.item_numbers), Crowding(schema)
         ids = ["(no purchase)"] if schema.no_purchase else []
         ids += self.ids.labels if self.ids else []
-        self.item_labels = [*ids, *(f"(item history {k})" for k in range(history[0])), *self.items.labels]
+        context = [*(f"(item history {k})" for k in range(history[0])), *self.crowding.labels]
+        self.item_labels = [*ids, *context, *self.items.labels]
         self.customer_labels = [*(f"(customer history {k})" for k in range(history[1])), *self.customers.labels]
         self.id_width, self.item_width, self.customer_width = len(ids), len(self.item_labels), len(self.customer_labels)
-        self.plain = self.id_width + history[0] + self.items.plain
+        self.plain = self.id_width + len(context) + self.items.plain
         self.plain_labels = self.item_labels[: self.plain]
         self.register_buffer("customer_scale", torch.tensor(CUSTOMER_SCALE), persistent=False)
 
@@ -288,7 +290,8 @@ class Encodings(nn.Module):
         if any(self.history):
             items.append(_reversed(batch.item_history))
             customers = torch.cat([batch.customer_history.T[: self.history[1], None], customers])
-        items.append(self.items(numbers, _reversed(batch.item_codes), peers))
+        features = numbers, _reversed(batch.item_codes), peers
+        items += [*self.crowding(*features), self.items(*features)]
         return Encoded(torch.cat(items), customers, *self.monotone(numbers, peers), offered)
 
 

@@ -97,7 +97,8 @@ class Encoder(nn.Module):
         self.attention = (LinearAttention if linear_attention else Attention)(width, heads)
         std = 0.15 / math.sqrt(inputs.items.count + inputs.customers.count + 1)
         self.items = Linear(inputs.item_width, width, std)
-        nn.init.normal_(self.items.weight.data[:, : inputs.id_width], std=0.5)
+        # Large random vectors for the ids would drown the features.
+        nn.init.normal_(self.items.weight.data[:, : inputs.id_width], std=0.1 if inputs.items.count else 0.5)
         self.customers = Linear(inputs.customer_width, width, std) if inputs.customer_width else None
         self.flag = nn.Parameter(torch.randn(width, 1, 1) * 0.5) if candidate_flag else None
         self.feed_forward = nn.Sequential(Linear(width, width), nn.ReLU(), Dropout(dropout), Linear(width, width))

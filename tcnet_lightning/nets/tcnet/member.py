@@ -12,8 +12,8 @@ from tcnet_lightning.nets.tcnet.encoder import Dropout, Encoder, Linear
 
 BASKET_WIDTH = 256
 INITIAL_RISE = 1.5  # in utility, over all the ramps of a feature with a direction
-CONTEXT_SCALE = 0.25  # comparisons with the set start smaller, so that they do not stand in for the value itself
-BIAS_GAIN = 3.0  # so that a short training can move the slopes by orders of magnitude
+CONTEXT_SCALE = 0.5  # comparisons with the set start smaller, so that they do not stand in for the value itself
+BIAS_GAIN = 6.0  # so that a short training can move the slopes by orders of magnitude
 
 
 class MonotoneHead(nn.Module):
