@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from tcnet_lightning.core.schema import NO_PURCHASE, UNKNOWN, CategoricalFeature
+from tcnet_lightning.nets.inputs.crowding import Crowding
 from tcnet_lightning.nets.inputs.encodings import (
     MAX_COLUMNS,
     MAX_RAMPS,
@@ -70,3 +71,16 @@ def test_every_column_has_a_label_of_its_own():
     encodings = Encodings(schema, True, 0)
     labels = encodings.item_labels, encodings.customer_labels, encodings.monotone.labels
     assert [len(set(each)) for each in labels] == [len(each) for each in encodings(make_batch(schema))[:3]]
+
+
+def test_crowding_counts_the_items_of_each_kind():
+    schema = directed_schema(smallest_set=2, largest_set=6)
+    batch = make_batch(schema, 20)
+    knots = torch.tensor(schema.item_numbers[2].knots)
+    batch.item_numbers[..., 2] = knots[torch.randint(5, (20, 6))]
+    inputs = batch.item_numbers.permute(2, 1, 0), batch.item_codes.permute(2, 1, 0), batch.offered.T
+    number, level, size = torch.cat(Crowding(schema)(*inputs)).exp().mT
+    for found, values in (number, batch.item_numbers[..., 2]), (level, batch.item_codes[..., 0]):
+        alike = ((values[:, :, None] == values[:, None]) & batch.offered[:, None]).sum(2)
+        assert_close(found[batch.offered], alike[batch.offered].float())
+    assert_close(size[:, 0], batch.offered.sum(1) / 4)

@@ -69,7 +69,7 @@ class TCEnsemble(nn.Module):
         self.baskets = shape.stop or schema.task == "sequential"
         history = (personal.item_width, personal.customer_width) if personal else (0, 0)
         self.encodings = inputs = Encodings(schema, shape.item_ids, shape.dropout, shape.ramps, history)
-        if not inputs.item_width + inputs.monotone.width:
+        if not (inputs.id_width or schema.has_item_features):
             raise ChoiceError("All items look alike to TCNet. Give it item_features, or set item_ids to true.")
         sizes = shape.hidden_dim, shape.num_heads, shape.dropout
         options = shape.candidate_flag, shape.linear_attention, self.baskets, shape.stop
