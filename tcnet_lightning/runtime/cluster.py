@@ -79,8 +79,8 @@ def _in_batch_script() -> bool:
 def launch(devices: int) -> Fabric:
     """Join the processes of this machine's devices. Unless `srun` has started them, this starts the program again."""
     with quiet_libraries():
-        plugins = [*slurm_plugins(devices, nodes=1)]
-        fabric = Fabric(accelerator=default_accelerator(), devices=devices, strategy="ddp", plugins=plugins)
+        plugins = slurm_plugins(devices, nodes=1)
+        fabric = Fabric(accelerator=default_accelerator(), devices=devices, strategy="ddp", plugins=[*plugins])
         fabric.launch()
     return fabric
 

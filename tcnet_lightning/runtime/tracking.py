@@ -139,8 +139,9 @@ def _start_run(options: Wandb, folder: Path, config: dict[str, Any]) -> "Run | N
     }
     folder.mkdir(parents=True, exist_ok=True)
     for mode in dict.fromkeys([options.effective_mode(), "offline"]):
+        arguments["mode"] = mode
         try:
-            run = wandb.init(**arguments | {"mode": mode})
+            run = wandb.init(**arguments)
         except Exception as error:
             _report(error, "going on without it" if mode == "offline" else "logging offline instead")
             if mode == "online" and wandb.run is None:

@@ -160,7 +160,7 @@ def test_the_papers_sweeps_use_its_grid_and_recipe(tcnet, task, datasets, points
         ({"models": {"Wide": [PAPER, {"model": "TCNet"}]}}, "write PaperTCNet in place of TCNet"),
         ({"models": ["PaperTCNet"], "shared": {"model": "TCNet", "model.plain": True}}, "`plain` is gone"),
         ({"grid": {"model.plain": [True, False]}}, "`plain` is gone"),
-        ({"shared": {"trainer.max_epoch": 3}}, "'max_epoch'"),
+        ({"shared": {"trainer.max_epoch": 3}}, "nearest are 'trainer.max_epochs'"),
     ],
 )
 def test_a_slip_is_refused_before_any_run(tcnet, spec, message):
