@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import polars as pl
@@ -95,26 +95,23 @@ def curve(
     present = values[rows] if of_items else values
     if np.isnan(present).all():
         raise ChoiceError(f"{feature!r} is empty for {format_list(only) or 'every item'} in {table.name}.")
-    one_level = len(only) == 1 or not of_items
-    sweep = Sweep(_grid(feature, present[~np.isnan(present)], one_level, start, stop, steps), only)
-    draws = market.estimate(sweep.sales, len(sweep.grid.points) + 1, rows)
-    codes = np.unique(table.item.codes[rows])
-    shares, revenues = draws[:, :, 0, codes].sum(-1), draws[:, :, 1].sum(-1)  # [K, the table and each point]
+    grid = _grid(feature, present[~np.isnan(present)], len(only) == 1 or not of_items, start, stop, steps)
+    sweep = Sweep.of(market, grid, only)
+    passes = 1 + len(grid.points) * max(0.5, sweep.affected(table).mean())  # a sample favours the affected ones
+    shares, revenues, *rivals = np.moveaxis(market.estimate(sweep.figures, passes, rows), -1, 0)
     responses = list(_responses(market, sweep, shares[0, 1:]))
 
-    frame = _as_frame(market, sweep.grid, shares[:, 1:], revenues[:, 1:])
+    frame = _as_frame(market, grid, shares[:, 1:], revenues[:, 1:])
     for text in _notes(market, sweep):
         console.note(text)
     whose = format_list(only) or "all items"
     title = f"Demand for {whose} as {feature} changes"
     subtitle = f"Over {population(table)}, with everything else as in the table"
     _show(f"{title}\n{subtitle}", frame)
-    for text in (*responses, *_summary(market, sweep.grid, shares, revenues)):
+    for text in (*responses, *_summary(market, grid, shares, revenues)):
         console.out.print(text, soft_wrap=True)
     if plot is not None:
-        others = np.setdiff1d(np.flatnonzero(draws[0, 0, 0]), codes)
-        rivals = others[np.argsort(-draws[0, 0, 0, others], kind="stable")[:RIVALS_DRAWN]]
-        spec = None if sweep.grid.relative else numeric_features(trained.schema).get(feature)
+        spec = None if grid.relative else numeric_features(trained.schema).get(feature)
         picture = plots.CurvePlot(
             title=title,
             subtitle=subtitle,
@@ -122,9 +119,9 @@ def curve(
             share_label=trained.model.task.shares_title,
             whose=whose,
             revenue_label=money.title if money.revenue else None,
-            rivals={market.labels[int(code)]: draws[0, 1:, 0, code] for code in rivals},
-            present=1.0 if sweep.grid.relative else float(np.nanmean(present)),
-            relative=sweep.grid.relative,
+            rivals={name: draws[0, 1:] for name, draws in zip(market.labels.gather(sweep.rivals), rivals, strict=True)},
+            present=1.0 if grid.relative else float(np.nanmean(present)),
+            relative=grid.relative,
             trained_range=spec.range if spec else None,
         )
         picture.draw(plot, frame)
@@ -137,15 +134,38 @@ class Sweep:
 
     grid: Grid
     items: Sequence[str]  # all of them, if empty
+    codes: np.ndarray  # their positions in `Market.labels`
+    rivals: np.ndarray  # and those of the largest other shares
 
-    def at(self, market: Market, position: int) -> Table:
-        return self.grid.apply(market.table, position, changed_rows(market.table, self.grid.column, self.items))
+    @classmethod
+    def of(cls, market: Market, grid: Grid, items: Sequence[str]) -> Self:
+        table, shares = market.table, market.sales(market.table)[0, 0]
+        codes = np.unique(table.item.codes[table.item.among(*items)] if items else table.item.codes)
+        others = np.setdiff1d(np.flatnonzero(shares), codes)
+        return cls(grid, items, codes, others[np.argsort(-shares[others], kind="stable")[:RIVALS_DRAWN]])
 
-    def sales(self, market: Market) -> np.ndarray:
-        """[K, 1 + points, 2, C + 1] `Market.sales` of the table as it is, and at each point."""
+    def affected(self, table: Table) -> np.ndarray:
+        """[N] marks the situations in which a value moves."""
+        if self.items and describes_items(table, self.grid.column):
+            return table.count(table.item.among(*self.items)) > 0
+        return np.ones(len(table), bool)
+
+    def at(self, table: Table, position: int) -> Table:
+        return self.grid.apply(table, position, changed_rows(table, self.grid.column, self.items))
+
+    def figures(self, market: Market) -> np.ndarray:
+        """[K, 1 + points, 2 + rivals] as the table is and at each point: share, revenue, and each rival's share."""
+
+        def of(scenario: Table) -> np.ndarray:
+            shares, revenues = np.moveaxis(market.sales(scenario), 1, 0)
+            return np.column_stack([shares[:, self.codes].sum(1), revenues.sum(1), shares[:, self.rivals]])
+
+        affected = self.affected(market.table)
+        table = market.table.select(np.flatnonzero(affected))
+        rest = 0 if affected.all() else of(market.table.select(np.flatnonzero(~affected)))
         with console.progress() as bar:
-            positions = bar.track(range(len(self.grid.points)), description="Curve")
-            return np.stack([market.sales(market.table), *(market.sales(self.at(market, k)) for k in positions)], 1)
+            points = [of(self.at(table, k)) for k in bar.track(range(len(self.grid.points)), description="Curve")]
+        return np.stack([rest + figures for figures in (of(table), *points)], 1)
 
 
 def _implied_revenue(trained: Trained, feature: str, own: Sequence[str]) -> str | None:
@@ -190,7 +210,7 @@ def _responses(market: Market, sweep: Sweep, shares: np.ndarray) -> Iterator[str
     price = price_moved_by(market, feature)
     if not describes_items(market.table, column := price or feature):
         return
-    first, last = sweep.at(market, 0), sweep.at(market, -1)
+    first, last = sweep.at(market.table, 0), sweep.at(market.table, -1)
     response = Response.to(market, first, column, np.asarray(derived.values(last, column)))
     if price and market.money.revenue:
         response.refuse_gainers()
@@ -213,7 +233,7 @@ def _as_frame(market: Market, grid: Grid, shares: np.ndarray, revenues: np.ndarr
 
 
 def _notes(market: Market, sweep: Sweep) -> Iterator[str]:
-    ends = (text for position in (0, -1) for text in range_notes(sweep.at(market, position), market.schema))
+    ends = (text for position in (0, -1) for text in range_notes(sweep.at(market.table, position), market.schema))
     yield from dict.fromkeys(ends)
     yield from change_notes(market.trained, market.table, [sweep.grid.column])
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -97,3 +99,13 @@ def test_a_model_without_a_method_leaves_the_bounds_empty_and_says_why(train, ca
         capsys.readouterr()
         assert ask()[low].is_null().all()
         assert run.model.why_no_intervals() in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["mnl", "tcnet"])
+def test_checkpoints_of_format_1_answer_without_intervals(name, capsys):
+    folder = Path(__file__).parents[1] / "released/format1"
+    trained, trips = tc.load(folder / f"{name}.ckpt"), folder / "simulated_trips.csv"
+    feature = trained.schema.item_numbers[0].name
+    pairs = tc.elasticity(trained, trips, feature, intervals=True)
+    assert pairs["elasticity"].notna().all() and pairs["low"].isna().all()
+    assert "The intervals are empty" in capsys.readouterr().err
