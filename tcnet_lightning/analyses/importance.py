@@ -91,5 +91,5 @@ def draw_history(path: Path, bins: pl.DataFrame, headline: str) -> None:
             axes.plot(ticks, bins["loss"], "o-", color=BLUE, label="with the history")
             axes.set_ylabel(f"{headline.replace('_', ' ').capitalize()}, lower is better")
             axes.legend()
-        axes.set(ylim=(0, 1.1 * axes.get_ylim()[1]), xlabel="Earlier situations of the customer (situations counted)")
+        axes.set_xlabel("The customer's earlier situations (and the situations in the bin)")
         axes.set_title("What the history adds")

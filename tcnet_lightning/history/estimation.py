@@ -29,8 +29,7 @@ CUSTOMER_RATE = 0.1  # relative to the above: many levels move the same mean
 DAMPING = 0.005
 INITIAL_LOADING = 0.2
 INITIAL_MEMORY = 0.92
-# Ridges on a term's mean and on its loadings: for item numbers, loyalty, constants, and levels.
-RIDGES = ((0.05, 0.05), (0.2, 2.0), (0.05, 0.05), (0.5, 0.5))
+SLOPE_RIDGES, LOYALTY_RIDGES = (0.05, 0.05), (0.2, 2.0)  # on a term's mean, and on its loadings
 CUSTOMER_RIDGE = 5.0
 
 
@@ -129,6 +128,9 @@ def _whitening(net: PersonalLogit, batches: Iterable[Batch]) -> Tensor:
 
 
 def _ridges(net: PersonalLogit) -> Tensor:
-    """[terms, 1 + FACTORS]"""
-    kinds = torch.arange(len(net.item_terms)).clamp(max=len(RIDGES) - 1).repeat_interleave(torch.tensor(net.item_terms))
-    return torch.tensor(RIDGES)[kinds][:, [0] + [1] * FACTORS].to(net.memory.device)
+    """[terms, 1 + FACTORS]. A few brands may differ widely, but many items or levels would overfit."""
+    slopes, shares, *levels = net.item_terms
+    count = sum(levels)
+    level_ridges = min(count / 80, 2.0), min(count**2 / 400, 30.0)
+    ridges = torch.tensor([SLOPE_RIDGES] * slopes + [LOYALTY_RIDGES] * shares + [level_ridges] * count)
+    return ridges[:, [0] + [1] * FACTORS].to(net.memory.device)
