@@ -112,8 +112,8 @@ class TCNet(ChoiceModel):
         batch_size = self.recipe_changes.get("batch_size", usual)
         steps = math.ceil(situations / batch_size)
         if self.task.stepwise:  # each epoch hides another item of a basket, so it takes more of them to see it all
-            epochs = _between(3, 1500 // steps, 40)
-            return Recipe(batch_size, epochs, learning_rate=0.015, weight_decay=0.05, patience=8, averaging=epochs / 10)
+            epochs = _between(3, 1200 // steps, 40)
+            return Recipe(batch_size, epochs, learning_rate=0.03, weight_decay=0.05, patience=8, averaging=epochs / 10)
         if self.task.whole_basket:
             epochs = _between(3, 600 // steps, 30)
         else:

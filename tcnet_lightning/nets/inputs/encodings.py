@@ -22,7 +22,7 @@ from tcnet_lightning.nets.parts import spread
 MAX_COLUMNS = 256  # about this many ramps for all the items' numbers together, and for the customer's
 MAX_RAMPS = 32  # for one number
 MAX_MONOTONE_COLUMNS = 100  # about this many for all the numbers with a direction, which cost more
-MONOTONE_OVERLAP = 0.1  # so that a demand curve has no cliff
+MONOTONE_OVERLAP = 0.06  # so that a demand curve has no cliff
 GAP_KNOTS = torch.linspace(-3.2, 3.2, 9).sinh() / 5  # densest near 0, where an item overtakes the others
 EDGE_KNOTS = torch.tensor([0.0, 0.05, 0.4, 1.5])  # distances from the lowest and highest value of a set
 SHRINKAGE_COUNT = 20  # a level seen this often counts half
