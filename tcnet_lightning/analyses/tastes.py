@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 CHUNK_CELLS = 2**22  # situations × draws held at once
 MAX_PANELS, PANELS_ACROSS = 12, 4
-BINS = 40
+BINS = 24
 
 
 def taste_tables(view: View, folder: Path) -> dict[str, pl.DataFrame]:
@@ -75,6 +75,7 @@ def draw_spread(path: Path, model: MixtureLogit, table: pl.DataFrame) -> None:
         if edges[0] < 0 < edges[-1]:
             axes.axvline(0, color="black", linewidth=0.6)
         axes.set(xlabel="Coefficient", yticks=[])
+        axes.locator_params("x", nbins=5)
 
 
 def draw_segments(path: Path, model: LatentClass) -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tcnet_lightning.core.batch import Batch
-from tcnet_lightning.logit.likelihood import by_entry
+from tcnet_lightning.logit.likelihood import by_entry, entry_totals
 from tcnet_lightning.logit.newton import Reduce
 from tcnet_lightning.logit.ridge import FLOOR
 from tcnet_lightning.logit.solver import Solution
@@ -44,8 +44,9 @@ class Tally:
         real_choices = batch.frequency.double() * (batch.candidates.sum(1) > 1)
         for k, mask in enumerate([batch.candidates, batch.chosen]):
             rows = mask * real_choices[:, None]
-            self.by_item[k].index_add_(0, design.constant.flatten(), rows.flatten())
-            self.by_level[k] += rows.flatten() @ design.features[..., len(schema.item_numbers) :].flatten(0, 1).double()
+            self.by_item[k] += entry_totals(rows[..., None], design.constant, design.constants)[:, 0]
+            if self.levels:
+                self.by_level[k] += rows.flatten() @ design.features[..., -len(self.levels) :].flatten(0, 1).double()
             if self.segments:
                 self.by_segment[k] += by_entry(rows, design.taste, design.tastes).T @ segments
 

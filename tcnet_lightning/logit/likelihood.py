@@ -19,6 +19,14 @@ def by_entry(values: Tensor, entry: Tensor, entries: int) -> Tensor:
     return values.new_zeros(len(values), entries).scatter_add_(1, entry, values)
 
 
+def entry_totals(values: Tensor, entry: Tensor, entries: int) -> Tensor:
+    """Sums values [B, L, ·] over all slots of each entry: [entries, ·]."""
+    flat = values.flatten(0, 1)
+    if entries == 1:
+        return flat.sum(0, keepdim=True)
+    return flat.new_zeros(entries, flat.shape[1]).scatter_add_(0, entry.reshape(-1, 1).expand_as(flat), flat)
+
+
 class Piece:
     """Some situations, ready for sums. Below, f is an item's full row of P terms, which is never built."""
 
@@ -30,7 +38,7 @@ class Piece:
         self.design = net.design(replace(batch, customer_numbers=batch.customer_numbers.double()))
         # Only differences matter. Taking them from the chosen item keeps an outlier from swamping the sums.
         features = self.design.features.to(torch.float64, copy=True)
-        self.design.features = features.sub_(features.take_along_dim(self.choice[..., None], 1))
+        self.design.features = features.sub_(features[torch.arange(len(batch)), self.choice[:, 0]][:, None])
 
     def log_probabilities(self, coefficients: Tensor) -> Tensor:
         return self.design.utilities(coefficients).masked_fill_(self.closed, -torch.inf).log_softmax(1)
@@ -54,7 +62,7 @@ class Piece:
     def total(self, amounts: Tensor) -> Tensor:
         """[P] the sum of `rows`, without building them."""
         design, flat = self.design, amounts.flatten()
-        by_constant = flat.new_zeros(design.constants).index_add_(0, design.constant.flatten(), flat)
+        by_constant = entry_totals(amounts[..., None], design.constant, design.constants)[:, 0]
         parts = [flat @ design.features.flatten(0, 1), by_constant]
         if design.customer.shape[1]:
             parts.append((by_entry(amounts, design.taste, design.tastes).T @ design.customer).flatten())
@@ -72,8 +80,7 @@ class Piece:
 
         weighted = design.features * (probabilities * self.weight[:, None])[..., None]
         hessian[:d, :d].addmm_(weighted.flatten(0, 1).T, design.features.flatten(0, 1))
-        by_constant = hessian.new_zeros(d, c).index_add_(1, design.constant.flatten(), weighted.flatten(0, 1).T)
-        hessian[d : d + c, :d] += by_constant.T
+        hessian[d : d + c, :d] += entry_totals(weighted, design.constant, c)
         hessian.diagonal()[d : d + c] += root[:, 0] @ means[:, d : d + c]
         if z:
             customer, tastes = design.customer * root, hessian[d + c :]

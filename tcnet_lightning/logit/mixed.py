@@ -18,6 +18,7 @@ from tcnet_lightning.nets.logits.random_terms import standard_draws
 POOL = 2**20  # draws of each term held at once; with more people than that serves, some share theirs
 CACHE_CELLS = 2**18  # the utilities of so many items × draws are worked through at a time
 LOG_ODDS_RANGE = (-60.0, 80.0)  # where float32 neither overflows nor slows down
+PERFECT_CORRELATION = 0.99
 DRAWS_SHIFT = 0.5  # standard errors by which other draws may move an estimate
 
 
@@ -182,4 +183,7 @@ class MixedLikelihood(Extension):
             f"so raise `draws` from {self.draws:,}"
         )
         moved = (shifts.abs() > DRAWS_SHIFT * errors) & ~fit.undetermined
-        return replace(fit, notes=fit.notes + name_flaw(text, fit.terms.names, moved))
+        first = len(fit.values) - len(self.net.pairs)
+        perfect = "A correlation of almost ±1 means that one taste determines another, and its error is unreliable"
+        notes = name_flaw(perfect, fit.terms.names[first:], fit.values[first:].abs() > PERFECT_CORRELATION)
+        return replace(fit, notes=fit.notes + name_flaw(text, fit.terms.names, moved) + notes)

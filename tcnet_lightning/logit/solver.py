@@ -1,7 +1,8 @@
 """Solves a multinomial logit in few passes over the data, and chooses its ridge."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from itertools import groupby
 from typing import NamedTuple
 
 import torch
@@ -55,6 +56,15 @@ def one_in(stride: int, index: Tensor) -> Tensor:
     return (index * 2654435761 >> 12) % stride == 0
 
 
+def joined(batches: list[Batch]) -> list[Batch]:
+    """One batch for each run of batches of equal width."""
+    names = [field.name for field in fields(Batch) if field.name != "duplicates"]
+    runs = (list(run) for _, run in groupby(batches, lambda batch: batch.item.shape[1]))
+    return [
+        replace(run[0], **{name: torch.cat([getattr(each, name) for each in run]) for name in names}) for run in runs
+    ]
+
+
 def subsample(whole: Likelihood, stride: int, visit: Callable[[Batch], None] | None = None) -> tuple[Likelihood, Size]:
     """About one situation in `stride`, held in memory, and the size of the whole."""
     sample, sums = [], whole.zeros(3)
@@ -66,6 +76,7 @@ def subsample(whole: Likelihood, stride: int, visit: Callable[[Batch], None] | N
             visit(batch)
     count, total, squares = whole.reduce(sums).tolist()
     mean = total / count if count else 1.0
+    sample = sample if stride == 1 else joined(sample)
     return replace(whole, batches=sample, unit=mean), Size(round(count), squares > (1 + 1e-9) * count * mean**2)
 
 
@@ -100,7 +111,7 @@ def solve(
     uniform_hessian = point.hessian
     if stride > 1:
         # The firm ridge keeps what is rare in the sample from running off.
-        point, _ = descend(sample, point, ridge(strengths) + torch.diag(ridge.scale**2), ridge.scale, 1e-3, True)
+        point, _ = descend(sample, point, ridge(strengths) + torch.diag(ridge.scale**2), ridge.scale, 0.1, True)
         likelihood = replace(sample, batches=train)
         point = likelihood.at(point.coefficients, point.hessian * stride)
     for _ in range(RIDGE_ROUNDS if strengths else 0):
@@ -109,7 +120,9 @@ def solve(
         if strengths == tried:
             break
     penalty = ridge(strengths)
-    point, converged = descend(likelihood, point, penalty, ridge.scale, 0.1 if stride > 1 else TOLERANCE, confirm=True)
+    # In a large table `last_step` can finish from further off, and few terms make an early Hessian cheap.
+    tolerance = max(0.1, 40 / len(ridge.scale)) if stride > 1 else TOLERANCE
+    point, converged = descend(likelihood, point, penalty, ridge.scale, tolerance, confirm=True)
     point = last_step(point, penalty) if converged else point
     net.coefficients.copy_(point.coefficients)
     return Solution(likelihood, point, ridge, strengths, uniform_hessian, size, converged)

@@ -34,6 +34,8 @@ class Entries(nn.Module):
         self.register_buffer("lookup", lookup, persistent=False)
 
     def forward(self, codes: Tensor) -> Tensor:
+        if self.size == 1:
+            return torch.zeros_like(codes)
         return self.lookup.index_select(0, codes.flatten()).view_as(codes)
 
     def one_hot(self, codes: Tensor) -> Tensor:

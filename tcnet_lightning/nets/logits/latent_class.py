@@ -10,7 +10,7 @@ from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.nets.logits.entries import Entries
 from tcnet_lightning.nets.logits.interactions import KINDS, Interactions
-from tcnet_lightning.nets.logits.mixture import MixtureNetwork
+from tcnet_lightning.nets.logits.mixture import CLOSED, MixtureNetwork
 from tcnet_lightning.nets.mnl import MAX_CUSTOMER_LEVELS, MNLNetwork, customer_columns
 
 
@@ -46,7 +46,8 @@ class LatentClassNetwork(MixtureNetwork):
 
     def component_utilities(self, batch: Batch, coefficients: Tensor) -> Tensor:
         design = self.linear.design(batch)
-        return torch.stack([design.utilities(each) for each in self.by_class(coefficients)[0].unbind(-2)], 2)
+        utilities = torch.stack([design.utilities(each) for each in self.by_class(coefficients)[0].unbind(-2)], 2)
+        return utilities.masked_fill(~batch.candidates[..., None], CLOSED)
 
     def slopes(self, coefficients: Tensor) -> Tensor:
         return self.by_class(coefficients)[0][:, : self.linear.item_width]

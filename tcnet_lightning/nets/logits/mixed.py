@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tcnet_lightning.core.batch import Batch
-from tcnet_lightning.nets.logits.mixture import MixtureNetwork
+from tcnet_lightning.nets.logits.mixture import CLOSED, MixtureNetwork
 from tcnet_lightning.nets.logits.random_terms import RandomTerm, standard_draws
 from tcnet_lightning.nets.mnl import Design, MNLNetwork
 
@@ -78,7 +78,9 @@ class MixedLogitNetwork(MixtureNetwork):
     def component_utilities(self, batch: Batch, coefficients: Tensor) -> Tensor:
         design = self.linear.design(batch)
         random = self.columns(design) @ self.deviations(coefficients, self.draws.to(coefficients.dtype))
-        return design.utilities(self.medians(coefficients))[..., None] + random
+        return random.add_(
+            design.utilities(self.medians(coefficients)).masked_fill(~batch.candidates, CLOSED)[..., None]
+        )
 
     def as_history(self, log_likelihoods: Tensor) -> Tensor:
         return super().as_history(log_likelihoods).round().clamp(max=255).to(torch.uint8)
@@ -91,7 +93,8 @@ class MixedLogitNetwork(MixtureNetwork):
         """To first order, in which matrix products take the place of a softmax for each replicate and draw."""
         own, draws = self.coefficients.detach().to(coefficients), self.draws.to(coefficients)
         design = self.linear.design(batch)
-        columns, by_draw = self.columns(design), self.component_log_probabilities(batch, own).exp()
+        columns, odds = self.columns(design), self.component_odds(batch, own) * batch.candidates[..., None]
+        by_draw = odds / odds.sum(1, keepdim=True)
         weighted = by_draw * self.log_weights(batch, own).exp()[:, None]
         probabilities, mean_columns = weighted.sum(2, keepdim=True), columns.mT @ by_draw
 

@@ -2,11 +2,13 @@
 
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.nets.mnl import LogitNetwork
+
+CLOSED = -1e30  # the utility of a slot that cannot be chosen
+LOWEST_LOG_ODDS = -70.0  # below this, float32 would round a probability to 0
 
 
 class MixtureNetwork(LogitNetwork):
@@ -20,7 +22,7 @@ class MixtureNetwork(LogitNetwork):
     history_step: ClassVar[float] = 1.0
 
     def component_utilities(self, batch: Batch, coefficients: Tensor) -> Tensor:
-        """[B, L, R]"""
+        """[B, L, R], and `CLOSED` outside the candidates."""
         raise NotImplementedError
 
     def component_logits(self, batch: Batch, coefficients: Tensor) -> Tensor:
@@ -38,16 +40,17 @@ class MixtureNetwork(LogitNetwork):
             logits = logits - self.history_step * batch.customer_history
         return logits.log_softmax(1)
 
-    def component_log_probabilities(self, batch: Batch, coefficients: Tensor) -> Tensor:
-        """[B, L, R], and a large negative number outside the candidates."""
+    def component_odds(self, batch: Batch, coefficients: Tensor) -> Tensor:
+        """[B, L, R] each item's probability over that of the best one. Working in place saves most of the time."""
         utilities = self.component_utilities(batch, coefficients)
-        return utilities.masked_fill(~batch.candidates[..., None], -1e30).log_softmax(1)
+        return utilities.sub_(utilities.detach().amax(1, keepdim=True)).clamp_(min=LOWEST_LOG_ODDS).exp_()
 
     def component_log_likelihoods(self, batch: Batch, coefficients: Tensor) -> Tensor:
         """[B, R] of each situation's choice."""
-        choice = batch.chosen.max(1).indices[:, None, None]
-        return self.component_log_probabilities(batch, coefficients).take_along_dim(choice, 1)[:, 0]
+        utilities = self.component_utilities(batch, coefficients)
+        return utilities.take_along_dim(batch.chosen.max(1).indices[:, None, None], 1)[:, 0] - utilities.logsumexp(1)
 
     def utilities(self, batch: Batch, coefficients: Tensor) -> Tensor:
-        weights = self.log_weights(batch, coefficients)[:, None]
-        return torch.logsumexp(self.component_log_probabilities(batch, coefficients) + weights, 2)
+        odds = self.component_odds(batch, coefficients)
+        weights = self.log_weights(batch, coefficients).exp() / odds.sum(1)
+        return (odds @ weights[..., None])[..., 0].log()
