@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from tcnet_lightning.logit.covariance import score_products
-from tcnet_lightning.logit.diagnosis import FLAT, Curvature
+from tcnet_lightning.logit.diagnosis import FLAT, NO_CURVATURE, Curvature
 from tcnet_lightning.logit.fitting import Fit, name_flaw
-from tcnet_lightning.logit.newton import Objective, Point, Scores, cholesky, descend, newton_step
+from tcnet_lightning.logit.newton import Objective, Point, Scores, descend, newton_step
 from tcnet_lightning.logit.people import People
 from tcnet_lightning.logit.ridge import FLOOR
 from tcnet_lightning.logit.solver import one_in
@@ -108,13 +108,18 @@ class Extension(Objective):
                 yield self._differentiate(coefficients, people)[1]
 
     def with_hessian(self, point: Point, penalty: Tensor) -> Point:
-        """By differences of the gradient, along directions in which the point's estimate has a curvature of 1."""
-        factor = cholesky(point.hessian + penalty)
-        directions = torch.linalg.inv(factor)
-        moved = (self.at(point.coefficients + self.difference_step * each, factor) for each in directions)
-        curvature = torch.stack([each.gradient - point.gradient for each in moved]) @ directions.T
-        hessian = factor @ (curvature + curvature.T) @ factor.T / (2 * self.difference_step)
-        return replace(point, hessian=hessian, exact=True)
+        """By differences of the gradient, along the axes of the point's estimate. Null axes are skipped."""
+        scale = self.scale()
+        values, axes = torch.linalg.eigh(point.hessian / scale.outer(scale))
+        axes = axes[:, values.abs() > NO_CURVATURE].T
+        directions = axes / scale
+        lengths = self.difference_step * ((directions @ (point.hessian + penalty)) * directions).sum(1).abs().rsqrt()
+        steps = lengths[:, None] * directions
+        changes = (
+            torch.stack([self.at(point.coefficients + step, point.hessian).gradient for step in steps]) - point.gradient
+        )
+        products = changes @ steps.T / lengths.outer(lengths)
+        return replace(point, hessian=(axes * scale).T @ (products + products.T) @ (axes * scale) / 2, exact=True)
 
     def _differentiate(self, coefficients: Tensor, people: People) -> tuple[Tensor, Scores]:
         with torch.enable_grad():
@@ -154,10 +159,11 @@ def maximise(model: Extension, scale: Tensor) -> tuple[Point, Tensor, bool]:
     point, _ = descend(model, point, ridge, scale, NEAR / 10)
     for _ in range(HESSIANS):
         exact = model.with_hessian(point.reordered(model.order(point.coefficients)), penalty)
-        penalty = Curvature(exact.hessian, scale, model.flat).without_floor(ridge)
-        factor = cholesky(exact.hessian + penalty)
-        start = replace(exact, hessian=factor @ factor.T - penalty)
-        point, converged = descend(model, start, penalty, scale, TOLERANCE)
+        penalty = Curvature(exact.hessian + ridge, scale, model.flat).without_floor(ridge)
+        values, axes = torch.linalg.eigh(exact.hessian)  # BFGS must start from a Hessian that curves up
+        point, converged = descend(
+            model, replace(exact, hessian=axes * values.abs() @ axes.T), penalty, scale, TOLERANCE
+        )
         if model.agreed(exact.penalised(penalty) - point.penalised(penalty)) < NEAR:
             break
     point = replace(point, hessian=exact.hessian, exact=True)
@@ -179,7 +185,7 @@ def fit_extension(model: Extension) -> Fit:
     names, values = model.terms(point.coefficients)
     derivatives = torch.func.jacrev(lambda coefficients: model.terms(coefficients)[1])(point.coefficients)
     terms = Terms(names, derivatives, 1 / (derivatives / scale).norm(dim=1))
-    curvature = Curvature(point.hessian, scale, model.flat)
+    curvature = Curvature(point.hessian + penalty, scale, model.flat)
     undetermined = curvature.swamped(terms, curvature.flat)
     explained = torch.zeros_like(undetermined)
     explained[: model.copies * len(base.values)] = base.undetermined.repeat(model.copies)

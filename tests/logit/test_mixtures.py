@@ -15,7 +15,8 @@ from tests.logit.plain import assert_estimates, choice_log_probabilities, cube, 
 
 PEOPLE, STEPS = 120, 6
 RANDOM = np.random.default_rng(0)
-NORMAL, UNIFORM = np.polynomial.hermite_e.hermegauss(40), np.polynomial.legendre.leggauss(40)
+GRID = np.linspace(-6, 6, 61)
+NORMAL, UNIFORM = (GRID, np.exp(-(GRID**2) / 2)), np.polynomial.legendre.leggauss(40)  # nodes and weights
 TASTES = np.stack([RANDOM.normal(1, 1.2, PEOPLE), -np.exp(RANDOM.normal(0, 0.6, PEOPLE))], 1)
 PANEL = survey(TASTES, STEPS).filter(pl.col("step") < 3 + pl.col("person") % 4)
 FEATURES = pl.col("x"), pl.col("price")
