@@ -65,7 +65,7 @@ def draw_latents(path: Path, items: pl.DataFrame) -> None:
 def draw_map(axes: "Axes", points: np.ndarray, names: Sequence[str], colours: str | Sequence[str] = BLUE) -> None:
     """Plot the points on axes of about six inches square, and name the first ones, moving names apart."""
     points = (points - points.min(0)) / np.ptp(points, axis=0).clip(min=1e-9)
-    axes.scatter(*points.T, c=colours, s=22, zorder=3)
+    axes.scatter(points[:, 0], points[:, 1], c=colours, s=22, zorder=3)
     taken = np.zeros((0, 3))  # each name's left, right and height
     leader = {"arrowstyle": "-", "color": GREY, "linewidth": 0.4, "relpos": (0, 0.5), "shrinkA": 0}
     for name, (x, y) in zip(map(label, names[:MAX_NAMES]), points, strict=False):

@@ -61,7 +61,7 @@ def fit_population(net: PersonalLogit, store: Store, seed: int) -> None:
         runs = next(samples)
         # A new rotation on each step keeps the loadings from fitting these few draws.
         rotated = draws @ torch.linalg.qr(torch.randn(FACTORS, FACTORS, generator=random)).Q
-        loss = _loss(net, slicer, runs, rotated.to(device)) * len(store) / np.count_nonzero(runs >= 0)
+        loss = _loss(net, slicer, runs, rotated.to(device)) * len(store) / int((runs >= 0).sum())
         penalty = (ridges * net.coefficients.square()).sum() + CUSTOMER_RIDGE * net.customer_effects.square().sum()
         optimiser.zero_grad()
         (loss + penalty).backward()
@@ -103,7 +103,7 @@ def _loss(net: PersonalLogit, slicer: Slicer, runs: np.ndarray, draws: Tensor) -
         )
     )
     log_likelihoods = draws.new_zeros(*runs.shape, len(draws))
-    log_likelihoods[present] = log_likelihoods_of(net, slicer, runs[present], draws)
+    log_likelihoods[torch.from_numpy(present)] = log_likelihoods_of(net, slicer, runs[present], draws)
     lag = moment[:, :, None] - moment[:, None] - 1
     influence = net.gain * net.memory ** lag.clamp(min=0) * (lag >= 0) * evidence[:, None]
     log_posterior = (influence @ log_likelihoods).log_softmax(2)

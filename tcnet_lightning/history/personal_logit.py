@@ -66,9 +66,10 @@ class PersonalLogit(nn.Module):
         outside = NO_PURCHASE if schema.no_purchase else None
         self.items = Entries(schema.items, MAX_CONSTANTS if item_ids else int(schema.no_purchase), outside)
         self.unlabelled = schema.unlabelled
-        self.item_levels, self.customer_levels = _levels(schema.item_codes), _levels(schema.customer_codes)
-        self.item_terms = [len(numbers), LOYALTY_WIDTH, self.items.size, *(each.size for each in self.item_levels)]
-        self.customer_terms = [len(schema.customer_numbers), *(each.size for each in self.customer_levels)]
+        item_levels, customer_levels = _levels(schema.item_codes), _levels(schema.customer_codes)
+        self.item_levels, self.customer_levels = nn.ModuleList(item_levels), nn.ModuleList(customer_levels)
+        self.item_terms = [len(numbers), LOYALTY_WIDTH, self.items.size, *(each.size for each in item_levels)]
+        self.customer_terms = [len(schema.customer_numbers), *(each.size for each in customer_levels)]
         direction = torch.tensor([float(number.direction) for number in numbers])
         buffers = {
             "coefficients": torch.zeros(sum(self.item_terms), 1 + FACTORS),
@@ -132,8 +133,8 @@ class PersonalLogit(nn.Module):
         return (columns @ weights.squeeze(0)).log_softmax(1)
 
 
-def _levels(features: Sequence[CategoricalFeature]) -> nn.ModuleList:
-    return nn.ModuleList(Entries(feature, MAX_LEVELS // len(features)) for feature in features)
+def _levels(features: Sequence[CategoricalFeature]) -> list[Entries]:
+    return [Entries(feature, MAX_LEVELS // len(features)) for feature in features]
 
 
 def _lookups(codes: Tensor, levels: nn.ModuleList, tables: Sequence[Tensor]) -> list[Tensor]:

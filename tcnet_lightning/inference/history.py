@@ -8,7 +8,7 @@ import polars as pl
 from tcnet_lightning.core import console
 from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.data_modules.io.sources import Source
-from tcnet_lightning.data_modules.storage.encoding import encode
+from tcnet_lightning.data_modules.storage.encoding import encode, slots
 from tcnet_lightning.data_modules.storage.panel import LATEST, STRANGER
 from tcnet_lightning.data_modules.storage.store import PER_ROW, PER_SITUATION, Store
 from tcnet_lightning.data_modules.validation.splits import TRAIN
@@ -45,13 +45,7 @@ def read_history(trained: Trained, source: Source, table: Table) -> History | No
         console.note(f"{earlier.name} has no customer of {table.name}, so everyone is predicted as a newcomer.")
         return None
     earlier = replace(earlier, customer=customer, customer_ids=table.customer_ids).select(np.flatnonzero(customer >= 0))
-    overlap = _overlap(table, earlier, trained.schema)
-    if overlap:
-        console.note(
-            f"{len(overlap):,} of the situations to predict are also in the history. "
-            "Each sees only those that come before it there."
-        )
-    return History(earlier, overlap)
+    return History(earlier, _overlap(table, earlier, trained.schema))
 
 
 def encode_with_history(trained: Trained, table: Table, history: History | None) -> Store:
@@ -77,21 +71,31 @@ def without_history(store: Store) -> Store:
 
 
 def _overlap(table: Table, earlier: Table, schema: Schema) -> dict[str, float]:
-    """Ids may start afresh in each file, so the same situation also has the same customer and the same offer."""
+    """Decide for the whole table whether shared ids name the same situations, since ids may start afresh in each file.
+
+    They do if they all have the same customer in both tables, and at least half of their rows are equal. So one item's
+    edited price does not decide.
+    """
     ids = table.situation.text()
     twin = _positions(ids, earlier.situation.text())[:-1]
-    shared = np.flatnonzero((twin >= 0) & (earlier.customer[twin] == table.customer) & (table.order == LATEST))
-    if not len(shared):
+    shared = np.flatnonzero((twin >= 0) & (table.order == LATEST) & (table.customer != STRANGER))
+    twin = twin[shared]
+    if not len(shared) or (earlier.customer[twin] != table.customer[shared]).any():
         return {}
-    offers = [_fingerprints(encode(each, schema)) for each in (table.select(shared), earlier.select(twin[shared]))]
-    shared = shared[np.isclose(*offers)]
-    return dict(zip(ids.gather(shared), earlier.order[twin[shared]].tolist(), strict=True))
+    found = f"{len(shared):,} situations have the same id and customer in the input and in the history."
+    now, before = _row_keys(table.select(shared), schema), _row_keys(earlier.select(twin), schema)
+    if np.isin(now, before).mean() < 0.5:
+        console.note(f"{found} Their offers differ, so all of the history counts as earlier. `order` would settle it.")
+        return {}
+    console.note(f"{found} Each sees only what comes before it in the history.")
+    return dict(zip(ids.gather(shared), earlier.order[twin].tolist(), strict=True))
 
 
-def _fingerprints(store: Store) -> np.ndarray:
-    """[N] numbers that differ between different offers."""
-    values = np.column_stack([np.ones(len(store.item)), store.item_numbers, store.item_codes])
-    return store.total(values @ np.sqrt(np.arange(values.shape[1]) + np.pi) * np.log(store.item + 2))
+def _row_keys(table: Table, schema: Schema) -> np.ndarray:
+    """[R] a hash of each row's situation, item and features."""
+    store, rows = encode(table, schema), slots(table, schema)
+    values = np.column_stack([table.owner, store.item[rows], store.item_numbers[rows], store.item_codes[rows]])
+    return pl.DataFrame(values, orient="row").hash_rows().to_numpy()
 
 
 def _aligned(earlier: Table, table: Table, schema: Schema) -> Store:

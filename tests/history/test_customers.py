@@ -130,6 +130,8 @@ def test_without_an_order_a_history_is_earlier_except_where_it_overlaps(run):
     unordered, last = NEW.drop("week"), pl.col("trip") % 10 == 9
     expected = predicted(run, in_turn, in_turn)
     np.testing.assert_allclose(predicted(run, unordered, in_turn), expected, atol=1e-5)
+    dearer = pl.when(pl.col("brand") == "ash").then(pl.col("price") * 1.01).otherwise("price")
+    assert (predicted(run, unordered.with_columns(price=dearer), in_turn)[::3] <= expected[::3]).all()
     # Ids that start afresh are no overlap.
     renumbered = unordered.filter(last).with_columns(pl.col("trip") - 9)
     np.testing.assert_allclose(
