@@ -50,6 +50,7 @@ def draw_changes(path: str, title: str, subtitle: str, frame: pl.DataFrame) -> N
         changes.set_xlabel("change in points (part of the lost demand)")
         changes.use_sticky_edges = False
         changes.margins(x=0.35)
+        changes.locator_params(axis="x", nbins=6)
 
 
 def draw_matrix(

@@ -21,5 +21,5 @@ def test_the_pricing_page_runs_as_written_and_its_claims_hold(tcnet, real_data):
     assert own == pytest.approx([-3, -1], abs=0.6)
     curve = pl.read_csv("curve.csv")
     assert (np.diff(curve["share"]) < 0).all()
-    assert 70 <= curve["price"][curve["profit"].arg_max()] <= 85
+    assert 70 <= curve["price"][curve["profit"].arg_max()] <= 80
     assert pl.read_csv("factor.csv")["price_factor"].item() == pytest.approx(0.8, abs=0.06)
