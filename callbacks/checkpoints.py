@@ -26,6 +26,10 @@ class Checkpoints(Checkpoint):
         self.folder, self.model = folder, model
         self.epochs: list[dict[str, float]] = []
         self.saved_at, self.saved_best = -float("inf"), -1
+        self.stopped = False  # training has ended early, so a resumed run goes no further
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        trainer.should_stop = self.stopped
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self.started = time.perf_counter()
@@ -41,6 +45,7 @@ class Checkpoints(Checkpoint):
 
     def save(self, trainer: Trainer) -> None:
         """Call this on every rank, at an epoch's end."""
+        self.stopped = trainer.should_stop
         trainer.save_checkpoint(self.folder.last, weights_only=False)
         if trainer.is_global_zero:
             write_text(self.folder.epochs, pl.DataFrame(self.epochs, infer_schema_length=None).write_csv())
@@ -57,7 +62,7 @@ class Checkpoints(Checkpoint):
         files.write(self.model.contents() | {"state_dict": weights, "epoch": self.model.best.epoch}, self.folder.best)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"epochs": self.epochs}
+        return {"epochs": self.epochs, "stopped": self.stopped}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.epochs = state_dict["epochs"]
+        self.epochs, self.stopped = state_dict["epochs"], state_dict["stopped"]

@@ -7,6 +7,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from tcnet_lightning.core import console
 from tcnet_lightning.models.best_epoch import MONITOR
+from tcnet_lightning.models.solved import SolvedModel
 
 SECONDS_BETWEEN_LINES = 15
 
@@ -17,16 +18,19 @@ class TrainingProgress(Callback):
 
     def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
         self.status, self.last_line = type(model).__name__, time.monotonic()
-        self.task = self.bar.add_task(self.status, total=trainer.estimated_stepping_batches)
+        has_steps = not isinstance(model, SolvedModel)
+        self.writes_lines = has_steps and trainer.is_global_zero
+        self.task = self.bar.add_task(self.status, total=trainer.estimated_stepping_batches if has_steps else None)
         if trainer.is_global_zero and not self.bar.disable:
             self.bar.start()
 
     def on_train_batch_end(self, trainer: Trainer, model: LightningModule, outputs: Any, batch: Any, step: int) -> None:
         if not self.bar.disable:
             self.bar.update(self.task, completed=trainer.global_step, description=self.status)
-        elif trainer.is_global_zero and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
+        elif self.writes_lines and time.monotonic() - self.last_line > SECONDS_BETWEEN_LINES:
             self.last_line = time.monotonic()
-            console.note(f"{self.status}; now at step {step + 1} of {trainer.num_training_batches} in the next")
+            place = f"step {step + 1} of {trainer.num_training_batches} in epoch {trainer.current_epoch + 1}"
+            console.note(f"{self.status}; now at {place}")
 
     def on_train_epoch_end(self, trainer: Trainer, model: LightningModule) -> None:
         if score := trainer.callback_metrics.get(MONITOR):

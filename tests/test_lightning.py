@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 import torch
 from lightning.pytorch import Callback, Trainer, seed_everything
-from lightning.pytorch.callbacks import EarlyStopping, ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 
 import tcnet_lightning as tc
@@ -123,11 +123,89 @@ def test_a_trainer_resumes_from_a_finished_checkpoint_as_if_it_had_never_stopped
 def test_a_solved_model_takes_one_step_whatever_the_trainer_says():
     model = tc.MNL()
     trainer = Trainer(max_epochs=5, min_epochs=3, accumulate_grad_batches=4, gradient_clip_val=1.0, **QUIET)
+    trainer.check_val_every_n_epoch = 2
     trainer.fit(model, datamodule=tc.LongTable(trips(900), **TRIP_COLUMNS))
     assert trainer.global_step == 1 and trainer.callback_metrics["val_cross_entropy"] < 1
     assert (
         tc.MNL.load_from_checkpoint(trainer.checkpoint_callback.best_model_path).log_likelihood == model.log_likelihood
     )
+
+
+def fitted(model, *callbacks, frame=FRAME, **options):
+    trainer = own_trainer(*callbacks, **{"max_epochs": 1} | options)
+    trainer.fit(model, datamodule=tc.LongTable(frame, **TRIP_COLUMNS))
+    return model, trainer
+
+
+def test_scoring_a_checkpoint_leaves_dropout_off():
+    model, trainer = fitted(tc.TCNet())
+    before = tc.predict(model, FRAME)
+    scores_of(trainer, model, trainer.datamodule, ckpt_path="best")
+    assert tc.predict(model, FRAME).equals(before)
+
+
+def test_a_checkpoint_of_other_settings_is_refused_though_its_weights_would_fit():
+    _, trainer = fitted(tc.PaperTCNet(num_heads=2))
+    with pytest.raises(tc.ChoiceError, match="its num_heads is 2"):
+        scores_of(trainer, tc.PaperTCNet(num_heads=4), trainer.datamodule, ckpt_path="best")
+
+
+def test_a_spent_trainer_leaves_no_model_untrained():
+    model, trainer = fitted(tc.MNL())
+    before = tc.predict(model, FRAME)
+    trainer.fit(model, datamodule=trainer.datamodule)
+    assert tc.predict(model, FRAME).equals(before)
+    with pytest.raises(tc.ChoiceError, match="Make a new one"):
+        trainer.fit(tc.DeepMNL(), datamodule=trainer.datamodule)
+
+
+def test_a_second_fit_leaves_the_first_ones_checkpoint_alone():
+    best = ModelCheckpoint(monitor="val_cross_entropy")
+    first, _ = fitted(tc.MNL(), best)
+    fitted(tc.MNL(), best, frame=FRAME.with_columns(pl.col("chosen").shuffle(0).over("trip")))
+    assert tc.predict(best.best_model_path, FRAME).equals(tc.predict(first, FRAME))
+
+
+@pytest.mark.parametrize(("name", "settings"), [("MNL", {"task": "multi"}), ("DeepMNL", {"item_features": ["cost"]})])
+def test_a_refused_fit_keeps_the_trained_model(name, settings):
+    model, _ = fitted(make(name))
+    before = tc.predict(model, FRAME)
+    with pytest.raises(tc.ChoiceError):
+        own_trainer().fit(model, datamodule=tc.LongTable(FRAME, **TRIP_COLUMNS | settings))
+    assert tc.predict(model, FRAME).equals(before)
+
+
+def test_one_trainers_epochs_do_not_bind_the_next():
+    (model, trainer), bare = fitted(tc.DeepMNL().with_recipe(max_epochs=2)), Trainer(**QUIET)
+    bare.fit(model, datamodule=trainer.datamodule)
+    assert (trainer.current_epoch, bare.current_epoch) == (1, 2)
+
+
+def test_a_fit_that_ran_out_of_time_can_be_resumed():
+    data, trainer = tc.LongTable(FRAME, **TRIP_COLUMNS), own_trainer()
+    first = Trainer(max_time={"microseconds": 1}, logger=False, **QUIET)
+    first.fit(tc.DeepMNL(), datamodule=data)
+    trainer.fit(tc.DeepMNL(), datamodule=data, ckpt_path=first.checkpoint_callback.best_model_path)
+    assert first.global_step == 1 < trainer.global_step
+
+
+def test_a_scheduler_of_the_users_sets_the_rate():
+    class Scheduled(tc.DeepMNL):
+        def configure_optimizers(self):
+            optimizer = torch.optim.SGD(self.parameters(), 0.1)
+            return [optimizer], [torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)]
+
+    rates = []
+    watch = LambdaCallback(on_before_optimizer_step=lambda *given: rates.append(given[-1].param_groups[0]["lr"]))
+    fitted(Scheduled(), watch, max_epochs=3)
+    assert rates == [0.1, 0.05, 0.025]
+    with pytest.raises(tc.ChoiceError, match="define Scheduled at the top level"):
+        tc.fit(tc.LongTable(FRAME, **TRIP_COLUMNS), Scheduled())
+
+
+def test_a_precision_that_changes_the_weights_is_refused():
+    with pytest.raises(tc.ChoiceError, match="bf16-mixed"):
+        Trainer(precision="64-true", **QUIET).fit(tc.TCNet(), datamodule=tc.LongTable(FRAME, **TRIP_COLUMNS))
 
 
 def test_a_trained_model_reads_other_data_with_its_own_scaling():

@@ -40,6 +40,14 @@ def describe_for_training(model: LightningModule) -> dict[str, Any]:
     return {"class_path": "TCNet", "init_args": settings}
 
 
+def differences(saved: dict[str, Any], given: dict[str, Any]) -> list[str]:
+    """How a saved model's description differs from another. A setting that only one has came with another release."""
+    if saved["class_path"] != given["class_path"]:
+        return [f"its class is {saved['class_path']}"]
+    settings = saved["init_args"].items()
+    return [f"its {name} is {value!r}" for name, value in settings if given["init_args"].get(name, value) != value]
+
+
 def describe_data(data: ChoiceData) -> dict[str, Any]:
     """With the digest of its files, and what it has learnt about reading tables like them."""
     return {

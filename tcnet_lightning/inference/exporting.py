@@ -1,10 +1,7 @@
 """`export`: one ONNX file that needs nothing but onnxruntime, checked against `predict` before it is written."""
 
 import copy
-import logging
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,6 +23,7 @@ from tcnet_lightning.data_modules.user_table import UserTable
 from tcnet_lightning.inference.history import encode_with_history
 from tcnet_lightning.inference.prediction import probabilities
 from tcnet_lightning.runtime.checkpoint import ModelSource, Trained, load
+from tcnet_lightning.runtime.environment import quiet_libraries
 from tcnet_lightning.runtime.outputs import check_outputs
 
 if TYPE_CHECKING:
@@ -66,7 +64,7 @@ def export(ckpt_path: ModelSource, output: str, taken: str | None = None, newcom
     inputs = onnx_graph.inputs_of(trained.schema, layout, (taken or "") if trained.model.task.stepwise else None)
     module = onnx_graph.OneSituation(copy.deepcopy(trained.model.net).cpu(), trained.model.task, inputs, newcomer)
     try:
-        with _quiet_exporter():
+        with quiet_libraries(), warnings.catch_warnings(action="ignore"), torch.no_grad():  # about torch's internals
             graph = onnx_graph.build_graph(module).SerializeToString()
     except torch.onnx.OnnxExporterError as error:
         reason = str(error.__cause__ or error).strip().partition("\n")[0]
@@ -81,19 +79,6 @@ def export(ckpt_path: ModelSource, output: str, taken: str | None = None, newcom
         formulas = format_list([f"{name} = {text}" for name, text in layout.derive.items()])
         console.note(f"The file holds no formula. Give each feature as `derive` would compute it: {formulas}.")
     return [each.name for each in inputs]
-
-
-@contextmanager
-def _quiet_exporter() -> Iterator[None]:
-    """Its remarks are about torch's own internals."""
-    logger = logging.getLogger("torch.onnx")
-    level = logger.level
-    logger.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings(action="ignore"), torch.no_grad():
-            yield
-    finally:
-        logger.setLevel(level)
 
 
 def _newcomer(trained: Trained) -> Batch:

@@ -1,6 +1,7 @@
 """The LightningModule that every model family builds on: how a Trainer fits, scores and resumes it."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,7 +13,7 @@ from torchmetrics import Metric
 
 from tcnet_lightning.checkpoints import files, objects
 from tcnet_lightning.core.batch import Batch
-from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.models.averaging import WeightAverage
 from tcnet_lightning.models.best_epoch import MONITOR, BestEpoch
@@ -62,6 +63,8 @@ class ChoiceModel(ModelDefinition):
     def setup(self, stage: str) -> None:
         if self.trainer.strategy.root_device.type not in ("cpu", "cuda"):
             raise ChoiceError('Scores are summed in float64, which this device lacks. Use accelerator="cpu".')
+        if self.trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
+            raise ChoiceError("`precision` must be 32, bf16-mixed or 16-mixed: weights and scores stay in float32.")
         if stage == "fit":
             self._data_to_fit = self.data
         elif self.trained_on is not None:
@@ -70,8 +73,6 @@ class ChoiceModel(ModelDefinition):
     def configure_model(self) -> None:
         if self._data_to_fit is None:
             return
-        if self._trainer_has_length and (self.trainer.max_epochs or 0) > 0:
-            self.with_recipe(max_epochs=self.trainer.max_epochs)
         self.build_for(self._data_to_fit)
         self._data_to_fit, self.best, self.average = None, BestEpoch(), WeightAverage()
         if not self._trainer_has_length:
@@ -84,9 +85,12 @@ class ChoiceModel(ModelDefinition):
 
     def on_fit_start(self) -> None:
         self._random_state = torch.get_rng_state()
+        if (epochs := self.trainer.max_epochs or 0) > 0:
+            self.recipe = replace(self.recipe, max_epochs=epochs)
         if self._early_stopping:
             self._early_stopping.patience = self.recipe.patience or 2**31
         if self.trainer.ckpt_path is None:
+            self._require_steps_left()
             self.before_training(self.data)
             self.serve(self.data)
             if self.initialised_from and self.learns_from_probabilities:
@@ -96,14 +100,19 @@ class ChoiceModel(ModelDefinition):
         self.trained_on = objects.describe_data(self.data)
         self.train()
 
+    def _require_steps_left(self) -> None:
+        if self.trainer.global_step and not self.initialised_from:
+            raise ChoiceError("This Trainer has spent its epochs on an earlier fit. Make a new one for each model.")
+
     def on_train_start(self) -> None:
-        self.trainer.should_stop = self.best.stopped
         if self.recipe.averaging:
             self.average.follow(self.parameters())
 
     def on_train_epoch_start(self) -> None:
         # The rate and the random draws follow from the epoch alone, so that a resumed run equals an unbroken one.
         torch.manual_seed(hash((self.seed, self.current_epoch, self.global_rank)))
+        if self.trainer.lr_scheduler_configs:  # the user's own takes the place of the recipe's schedule
+            return
         for group in self.trainer.optimizers[0].param_groups:
             group["lr"] = group.setdefault("initial_lr", group["lr"]) * self.rate_factor(self.current_epoch)
 
@@ -191,16 +200,15 @@ class ChoiceModel(ModelDefinition):
         return {name: float(value) for name, value in scores.items()}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint.update(self.contents())
+        checkpoint.update(self.contents(), fit_id=self.best.fit_id)
         if "optimizer_states" in checkpoint:
-            self.best.stopped = self.trainer.should_stop
             checkpoint["training"] = {"best": vars(self.best), "average": self.average.state_dict()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint.update(files.migrate(checkpoint))
-        if checkpoint["model"]["class_path"] != objects.describe_model(self)["class_path"]:
+        if differences := objects.differences(checkpoint["model"], objects.describe_model(self)):
             raise ChoiceError(
-                f"The checkpoint holds {checkpoint['model']['class_path']}, not today's {type(self).__name__}. "
+                f"The checkpoint holds another model than this {type(self).__name__} ({format_list(differences)}). "
                 "Use `load_from_checkpoint` to score it, or `init_from` to train on from it."
             )
         resuming = self.trainer.state.fn == "fit"

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+from uuid import uuid4
 
 from lightning.pytorch import LightningModule
 from lightning.pytorch.callbacks import ModelCheckpoint
@@ -20,7 +21,7 @@ class BestEpoch:
     epoch: int = -1
     step: int = -1
     weights: dict[str, Any] = field(default_factory=dict)
-    stopped: bool = False  # training has ended early, so a resumed run goes no further
+    fit_id: str = field(default_factory=lambda: uuid4().hex)  # marks the checkpoints of this fit, resumed or not
 
     def offer(self, model: LightningModule, score: float) -> None:
         if score < self.score:
@@ -44,9 +45,10 @@ class BestEpoch:
             if not (isinstance(callback, ModelCheckpoint) and callback.best_model_path):
                 continue
             path, on_first_rank = callback.best_model_path, model.trainer.is_global_zero
-            saved = strategy.broadcast(
-                strategy.checkpoint_io.load_checkpoint(path, weights_only=False) if on_first_rank else {}
-            )
+            saved = strategy.checkpoint_io.load_checkpoint(path, weights_only=False) if on_first_rank else {}
+            saved = strategy.broadcast(saved if saved.get("fit_id") == self.fit_id else {})
+            if not saved:  # the callback served an earlier fit too, and that one's file is still its best
+                continue
             trained = self.trained_weights(saved)
             weights = finished(trained) if callback.monitor and saved["global_step"] != self.step else best
             resumable = {"trained_state_dict": trained} if "training" in saved else {}

@@ -86,7 +86,7 @@ class ModelDefinition(LightningModule):
     # What users call.
 
     def forward(self, batch: Batch) -> Tensor:
-        """Utilities [M, B, L]."""
+        """Utilities [M, B, L]. Training and scoring call the net itself, so change them in `build`."""
         return self.task.utilities(self.net, batch)
 
     def probabilities(self, batch: Batch) -> Tensor:
@@ -102,10 +102,7 @@ class ModelDefinition(LightningModule):
     def init_from(self, trained: "ModelDefinition | str | os.PathLike[str]") -> Self:
         """Start the next fit from the weights of a trained model, a checkpoint or a run folder."""
         model = trained if isinstance(trained, ModelDefinition) else self.load_from_checkpoint(trained)
-        model.require_trained()
-        net = copy.deepcopy(model.net).cpu()
-        self.initialised_from = WarmStart(objects.describe_model(model), model.architecture, net, model.task)
-        self.trained_on = None
+        self.initialised_from, self.trained_on = model._as_start(), None
         return self
 
     @classmethod
@@ -127,28 +124,40 @@ class ModelDefinition(LightningModule):
 
     # Building.
 
-    def attach(self, schema: Schema, architecture: dict[str, Any] | None = None) -> None:
-        """Make the net, the task and the recipe for data of this schema."""
+    def _as_start(self) -> WarmStart:
+        self.require_trained()
+        return WarmStart(objects.describe_model(self), self.architecture, copy.deepcopy(self.net).cpu(), self.task)
+
+    def starting_point(self) -> WarmStart | None:
+        """What the next fit starts from. A model that is trained already starts from its own weights."""
+        return self.initialised_from if self.trained_on is None else self._as_start()
+
+    def _require_task(self, schema: Schema) -> None:
         if schema.task not in self.tasks:
             raise ChoiceError(
                 f"{type(self).__name__} cannot serve the task `{schema.task}`, only {' and '.join(self.tasks)}."
             )
+
+    def attach(self, schema: Schema, architecture: dict[str, Any] | None = None) -> None:
+        """Make the net, the task and the recipe for data of this schema."""
+        self._require_task(schema)
         self.schema = schema
         self.architecture = self.resolve(schema) if architecture is None else architecture
         self.task = self.build_task(schema)
         self.net = self.build(schema)
+        self.train(self.training)  # a new module is in training mode, even where this one is not
         self.recipe = replace(self.default_recipe(schema), **self.recipe_changes)
 
     def build_for(self, data: ChoiceData) -> None:
-        """Make the initial weights for a fit to this data. A model that is trained already starts from its own."""
-        if self.trained_on is not None:
-            self.init_from(self)
-        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))  # where `seed_everything` keeps it
+        """Make the initial weights for a fit to this data. If the data is refused, a trained model stays so."""
         data.use_schema(None)
-        start, architecture = self.initialised_from, None
+        self._require_task(data.schema)
+        start, architecture = self.starting_point(), None
         if start:
             data.use_schema(start.extend(data.schema))
             architecture = start.architecture if start.description == objects.describe_model(self) else None
+        self.initialised_from, self.trained_on = start, None
+        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))  # where `seed_everything` keeps it
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(self.seed)
             self.attach(data.schema, architecture)

@@ -16,7 +16,7 @@ class Recipe:
         decay: What the rate is multiplied by, every `decay_epochs` epochs.
         decay_epochs: Epochs between those cuts in the rate.
         weight_decay: Decoupled weight decay, as in AdamW.
-        patience: Stop after this many epochs without a better validation score. 0 never stops early.
+        patience: Stop after this many validations, one an epoch by default, without a better score. 0 never stops.
         averaging: Validate and keep a moving average of the weights over about this many epochs. 0 turns it off.
         thresholds: For `multi`: the thresholds to choose from on validation rows. Empty searches all of them.
     """

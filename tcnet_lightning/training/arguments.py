@@ -35,6 +35,12 @@ class Objects:
     def split(cls, settings: dict[str, Any]) -> tuple[Self, dict[str, Any]]:
         """The objects among the settings, and the settings without them."""
         found, plain = cls(), dict(settings)
+        for given in (plain.get("data"), plain.get("model")):
+            if "<locals>" in type(given).__qualname__:
+                raise ChoiceError(
+                    f"A run names its classes, so define {type(given).__name__} at the top level of a file or "
+                    "notebook, not inside a function."
+                )
         if isinstance(data := plain.get("data"), ChoiceData):
             data = {"class_path": objects.class_name(type(data)), "init_args": data.settings()}
         if isinstance(data, dict) and isinstance(arguments := data.get("init_args"), dict):

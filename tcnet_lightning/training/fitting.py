@@ -21,6 +21,7 @@ from tcnet_lightning.data_modules.io.outputs import write_table
 from tcnet_lightning.data_modules.validation.splits import SPLITS
 from tcnet_lightning.inference.scoring import score_splits, show_results
 from tcnet_lightning.models.base import ChoiceModel
+from tcnet_lightning.models.solved import SolvedModel
 from tcnet_lightning.runtime import cluster, signals
 from tcnet_lightning.runtime.checkpoint import ModelSource
 from tcnet_lightning.runtime.environment import quiet_libraries, restoring_seed
@@ -69,7 +70,8 @@ def _run(run: RunConfig) -> Run:
     model, data, name = run.model, run.datamodule, type(run.model).__name__
     data.setup()
     model.build_for(data)  # the Trainer's epochs and precision depend on it
-    trainer = make_trainer(run.trainer_settings(), model)
+    settings = run.trainer_settings()
+    trainer = make_trainer(settings, model)
     first, named = trainer.is_global_zero, run.config.run_dir or cluster.job_run_dir(name, run.args, data.digest)
 
     if first and not (named and RunFolder.at(named).finished):
@@ -91,6 +93,8 @@ def _run(run: RunConfig) -> Run:
             if first and run.config.wandb.mode != "disabled":
                 tracker = stack.enter_context(Tracker(run.config_init.wandb, folder.path, config))
                 trainer.loggers = [*trainer.loggers, tracker]
+            if isinstance(model, SolvedModel) and not (data.summary["splits"]["val"] or settings["callbacks"]):
+                trainer.limit_val_batches = 0  # there is no epoch to choose, and the same rows are scored afterwards
             results = _train(trainer, model, data, folder)
             if tracker:
                 tracker.log_results(results)
@@ -137,4 +141,5 @@ def _train(trainer: Trainer, model: ChoiceModel, data: ChoiceData, folder: RunFo
         raise SystemExit(signals.STOPPED) from stop
     held_out = [split for split in ("val", "test") if data.summary["splits"][split]]
     results = score_splits(model.to(trainer.strategy.root_device), data, held_out or ["train"])
-    return results | {"best_epoch": model.best.epoch + 1} | hardware(trainer)
+    best_epoch = model.best.epoch + 1 or trainer.current_epoch  # the last, if none was validated
+    return results | {"best_epoch": best_epoch} | hardware(trainer)
