@@ -3,7 +3,8 @@
 import subprocess
 import sys
 
-NAMES = ("epochs", "logit", "loading", "sizes", "assortment", "accuracy", "ablation")
+NAMES = ("speed", "serving", "epochs", "logit", "mixed_logit", "loading", "sizes")
+NAMES += ("accuracy", "panels", "intervals", "assortment", "ablation")
 
 for name in sys.argv[1:] or NAMES:
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

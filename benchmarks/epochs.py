@@ -20,7 +20,7 @@ from tcnet_lightning.data_modules.simulator import EXPEDIA_SHAPED_COLUMNS, simul
 from tcnet_lightning.data_modules.storage.batching import Batches, Slicer
 from tcnet_lightning.data_modules.validation.splits import TRAIN
 from tcnet_lightning.inference.prediction import probabilities
-from tcnet_lightning.runtime.environment import default_accelerator
+from tcnet_lightning.runtime.environment import default_accelerator, keep_freed_memory
 
 DEVICE = default_accelerator()
 
@@ -96,5 +96,6 @@ def results(only: list[str]) -> Iterator[tuple[object, ...]]:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()  # as the command line does. Stock runs in the same process.
     title = f"The paper's TCNet against stock, on {DEVICE} with {torch.get_num_threads()} threads"
     show(title, ["Work", "Width", "Our precision", "Stock, s", "Ours, s", "Ratio"], results(sys.argv[1:]))

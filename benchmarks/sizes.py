@@ -11,7 +11,7 @@ import tcnet_lightning as tc
 from benchmarks.common import PAPER, TCNET, measure, quietly, scratch, show
 
 ROWS = 100_000
-MODELS = {"TCNet": {}, "TCNet, paper": {"config": PAPER}}
+MODELS = {"TCNet": {}, "PaperTCNet": {"config": PAPER}}
 MODELS |= {name: {"model": name} for name in ("DeepMNL", "AssortNet", "SDANet", "FATENet", "MixedMNL", "DLCL")}
 CASES = [("single", 3), ("single", 25), ("single", 200), ("single", 1000), ("sequential", 25), ("multi", 25)]
 
@@ -43,7 +43,7 @@ def epoch(data: Any, settings: dict[str, Any]) -> float | str:
 def start_up() -> Iterator[tuple[str, float]]:
     with scratch() as folder:
         data = table("single", 25)
-        pl.read_parquet(data.path).head(2500).write_csv(small := Path(folder, "small.csv"))
+        data.path.head(2500).write_csv(small := Path(folder, "small.csv"))
         flags = [
             f"--data.{key}={value}" for key, value in data.settings().items() if key in ("situation", "item", "chosen")
         ]
