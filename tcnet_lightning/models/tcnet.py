@@ -112,8 +112,8 @@ class TCNet(ChoiceModel):
         batch_size = self.recipe_changes.get("batch_size", usual)
         steps = math.ceil(situations / batch_size)
         if self.task.stepwise:  # each epoch hides another item of a basket, so it takes more of them to see it all
-            epochs = _between(3, 1200 // steps, 40)
-            return Recipe(batch_size, epochs, learning_rate=0.03, weight_decay=0.05, patience=8, averaging=epochs / 10)
+            epochs = _between(3, 1500 // steps, 40)
+            return Recipe(batch_size, epochs, learning_rate=0.02, weight_decay=0.05, patience=8, averaging=epochs / 10)
         if self.task.whole_basket:
             epochs = _between(3, 600 // steps, 30)
         else:
@@ -185,11 +185,12 @@ class TCNet(ChoiceModel):
     def _finish_on_sample(self, data: ChoiceData) -> None:
         net = self.net
         rows = min(SAMPLE_ROWS, SAMPLE_CELLS // len(net.trees.low))
-        train = data.sample("train", rows)
-        # One mistyped price, far beyond the training range, must not decide the number of trees or the blend.
-        validation = [net.encodings.monotone.within_range(batch) for batch in data.sample("val", rows)]
-        random = torch.Generator().manual_seed(self.seed)
-        train, validation = ([hide_some_histories(batch, random) for batch in each] for each in (train, validation))
+        random, within_range = torch.Generator().manual_seed(self.seed), net.encodings.monotone.within_range
+        # One mistyped price must not decide the number of trees, the blend or the intervals.
+        train, validation = (
+            [hide_some_histories(within_range(batch), random) for batch in data.sample(split, rows)]
+            for split in ("train", "val")
+        )
         if validation and self.uses_trees and self.task.single_choice:
             boost(net, train, validation, self.seed)
         if validation and not self.task.whole_basket:

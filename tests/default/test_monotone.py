@@ -72,12 +72,23 @@ def test_beyond_the_range_every_part_falls_linearly_at_least_at_its_mean_slope()
 
 
 def test_a_direction_holds_against_the_data():
-    frame = pl.DataFrame(trips(400)).with_columns(-pl.col("cost"))
+    frame = trips(400).with_columns(-pl.col("cost"))
     model = tc.load(tc.fit(tc.LongTable(frame, **TRIP_COLUMNS, monotone={"cost": "decreasing"})))
     car = frame["mode"] == "car"
     before, after = (tc.predict(model, frame.with_columns(pl.col("cost") + car.cast(int) * step)) for step in (0, 2))
     assert (after["probability"] - before["probability"]).filter(car).max() < 1e-6
     assert not model.model.net.logit.active.all()
+
+
+def test_one_mistyped_price_leaves_demand_falling():
+    frame = trips(400)
+    mistyped = frame.with_columns(frame["cost"].clone().scatter([0, 200, 400], 5000.0))
+    model = tc.load(tc.fit(tc.LongTable(mistyped, **TRIP_COLUMNS), tc.TCNet(trees=False)))
+    assert model.schema.item_numbers[0].range[1] > 4000
+    car = (pl.col("mode") == "car").cast(int)
+    costs = [frame.with_columns(pl.col("cost") * (1 - car) + cost * car) for cost in (9, 90)]
+    usual, dear = (tc.predict(model, each).filter(mode="car")["probability"].mean() for each in costs)
+    assert dear < usual / 100
 
 
 def test_conflicting_directions_are_refused():

@@ -16,6 +16,7 @@ from torch.nn import functional as F
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.schema import NO_PURCHASE, CategoricalFeature, NumericFeature, Schema
 from tcnet_lightning.nets.inputs.crowding import Crowding
+from tcnet_lightning.nets.inputs.ranges import UsualRange
 from tcnet_lightning.nets.inputs.rows import Levels
 from tcnet_lightning.nets.parts import spread
 
@@ -192,13 +193,11 @@ class MonotoneFeatures(nn.Module):
     """The item features with a direction, as bounded ramps that are higher where the item is more attractive.
 
     No column falls as an item's own value improves, or rises as another item's does. So a utility that gives them
-    non-negative weights is monotone. Values are clamped to the training range, and `excess` is what lies beyond it.
+    non-negative weights is monotone. Values are clamped to their usual range, and the excess is what lies beyond it.
     """
 
     position: Tensor  # [F] of these numbers among all
     direction: Tensor  # [F]
-    low: Tensor  # [F] the training range
-    high: Tensor  # [F]
     owner: Tensor  # [width] the feature that each column encodes
     compares: Tensor  # [width] whether it compares the item with its set
     heights: Tensor  # [width, F] the rise of each column, under its feature
@@ -207,7 +206,7 @@ class MonotoneFeatures(nn.Module):
         super().__init__()
         position = [k for k, number in enumerate(numbers) if number.direction and len(number.knots) > 1]
         numbers = [numbers[k] for k in position]
-        self.views = Views(numbers, relative=True)
+        self.range, self.views = UsualRange(numbers), Views(numbers, relative=True)
         self.ramps = PiecewiseLinearEncoding(self.views.knots(MAX_MONOTONE_COLUMNS, 2), MONOTONE_OVERLAP)
         self.labels = _ramp_labels(self.views, self.ramps)
         self.count, self.width = len(numbers), len(self.ramps.source)
@@ -215,8 +214,6 @@ class MonotoneFeatures(nn.Module):
         buffers = {
             "position": torch.tensor(position, dtype=torch.long),
             "direction": torch.tensor([float(number.direction) for number in numbers])[:, None, None],
-            "low": torch.tensor([number.knots[0] for number in numbers])[:, None, None],
-            "high": torch.tensor([number.knots[-1] for number in numbers])[:, None, None],
             "owner": owner,
             "compares": self.ramps.source >= self.count,
             "heights": (owner[:, None] == torch.arange(self.count)) * self.ramps.height[:, None],
@@ -225,8 +222,8 @@ class MonotoneFeatures(nn.Module):
             self.register_buffer(name, values, persistent=False)
 
     def within_range(self, batch: Batch) -> Batch:
-        """The batch with these features clamped to their training range."""
-        within = batch.item_numbers[..., self.position].clamp(self.low.flatten(), self.high.flatten())
+        """The batch with these features clamped to their usual range."""
+        within = self.range.within(batch.item_numbers[..., self.position])
         return replace(batch, item_numbers=batch.item_numbers.index_copy(-1, self.position, within))
 
     def forward(self, numbers: Tensor, peers: Tensor) -> tuple[Tensor, Tensor]:
@@ -234,9 +231,12 @@ class MonotoneFeatures(nn.Module):
         numbers = numbers.index_select(0, self.position)
         if not self.count:
             return numbers, numbers
-        within = numbers.clamp(self.low, self.high)
-        ramps = self.ramps(self.views(within, peers)).mul_(self.direction.index_select(0, self.owner))
-        return ramps, (numbers - within) * (self.direction / (self.high - self.low))
+        by_row = numbers.movedim(0, -1)
+        views = self.views(self.range.within(by_row).movedim(-1, 0), peers)
+        ramps = self.ramps(views).mul_(self.direction.index_select(0, self.owner))
+        if self.training:  # a stray value must not set the slopes
+            return ramps, torch.zeros_like(numbers)
+        return ramps, self.range.excess(by_row).movedim(-1, 0) * self.direction
 
 
 class Encoded(NamedTuple):

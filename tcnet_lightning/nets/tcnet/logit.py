@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.schema import NumericFeature, Schema
+from tcnet_lightning.nets.inputs.ranges import UsualRange
 from tcnet_lightning.nets.mnl import Design, MNLNetwork
 from tcnet_lightning.nets.parts import SoftClip, spread
 
@@ -14,13 +15,11 @@ MIN_LOG_KNOTS = 16  # a number with fewer distinct quantiles gets no logarithm
 
 
 class MonotoneLogit(MNLNetwork):
-    """It is solved, never trained. Beyond its training range, a term with a direction goes on at its mean slope."""
+    """It is solved, never trained. Beyond its usual range, a term with a direction goes on at its mean slope."""
 
     source: Tensor  # [T] the item number of each term: all numbers, then those that get a logarithm
     direction: Tensor  # [T]
-    low: Tensor  # [T] the training range of a term with a direction
-    high: Tensor  # [T]
-    tail: Tensor  # [T] its mean slope over that range
+    rise: Tensor  # [T] over the usual range
     zero: Tensor  # [logs] the standardised value of 0
     log_unit: Tensor  # [logs] below about this, the logarithm turns linear
     active: Tensor  # [T] 0 for a term that was dropped for its sign
@@ -38,29 +37,32 @@ class MonotoneLogit(MNLNetwork):
         buffers = {
             "source": torch.tensor([*range(len(numbers)), *logged], dtype=torch.long),
             "direction": torch.tensor([float(term.direction) for term in terms]),
-            "low": torch.tensor([term.knots[0] if term.direction else -1e9 for term in terms]),
-            "high": torch.tensor([term.knots[-1] if term.direction else 1e9 for term in terms]),
             "zero": torch.tensor([-log.centre / log.scale for log in logs]),
             "log_unit": torch.tensor([max(log.centre / log.scale, spread(log), 1e-20) / 3 for log in logs]),
         }
         for name, values in buffers.items():
             self.register_buffer(name, values, persistent=False)
-        rise = self._terms(self.high) - self._terms(self.low)
-        self.register_buffer("tail", rise / (self.high - self.low).clamp(min=1e-20), persistent=False)
+        self.range = UsualRange(terms)
+        self.register_buffer("rise", self._terms(self.range.high) - self._terms(self.range.low), persistent=False)
         self.register_buffer("active", torch.ones(len(terms)))
 
     def design(self, batch: Batch) -> Design:
+        """Within the usual range, so that a stray value does not set the slopes."""
         if self.count:
-            numbers = batch.item_numbers.index_select(-1, self.source)
-            within = numbers.clamp(self.low, self.high)
-            batch = replace(batch, item_numbers=(self._terms(within) + (numbers - within) * self.tail) * self.active)
+            within = self.range.within(batch.item_numbers.index_select(-1, self.source))
+            batch = replace(batch, item_numbers=self._terms(within) * self.active)
         if self.schema.customer_numbers:
             batch = replace(batch, customer_numbers=self.clip_customers(batch.customer_numbers))
         return super().design(batch)
 
     def forward(self, batch: Batch) -> Tensor:
         slopes, others = self.coefficients.tensor_split([len(self.source)])
-        return self.design(batch).utilities(torch.cat([slopes.masked_fill(self.wrong_signs(), 0), others]))
+        slopes = slopes.masked_fill(self.wrong_signs(), 0)
+        utilities = self.design(batch).utilities(torch.cat([slopes, others]))
+        if self.training or not self.count:
+            return utilities
+        excess = self.range.excess(batch.item_numbers.index_select(-1, self.source))
+        return utilities + (excess * (self.rise * self.active * slopes)).sum(-1)
 
     def wrong_signs(self) -> Tensor:
         """[T] the active terms whose slope goes against their direction."""

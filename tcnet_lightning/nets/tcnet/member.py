@@ -49,15 +49,16 @@ class MonotoneHead(nn.Module):
 class BasketDecoder(nn.Module):
     """The items already taken, and those that are left, shift the tastes for the candidates and for stopping."""
 
-    def __init__(self, columns: int, width: int, dropout: float, stop: bool) -> None:
+    def __init__(self, inputs: Encodings, width: int, dropout: float, stop: bool) -> None:
         super().__init__()
-        self.columns = columns
+        self.columns = columns = inputs.plain
         self.taken, self.left = nn.Linear(columns + 1, BASKET_WIDTH), nn.Linear(width, BASKET_WIDTH, bias=False)
         self.output = nn.Linear(BASKET_WIDTH, columns + 1 if stop else columns)
-        self.dropout = Dropout(min(5 * dropout, 0.5))
-        for layer in (self.taken, self.left):
-            nn.init.normal_(layer.weight, std=0.03)
-        for parameter in (self.taken.bias, *self.output.parameters()):
+        self.dropout = Dropout(min(6.5 * dropout, 0.65))
+        # Units that start switched off learn one pattern of items each, and overfit less.
+        nn.init.constant_(self.taken.bias, -1.0)
+        nn.init.normal_(self.taken.weight, std=0.3 / math.sqrt(inputs.items.count + 1))
+        for parameter in (self.left.weight, *self.output.parameters()):
             nn.init.zeros_(parameter)
 
     def forward(self, items: Tensor, latents: Tensor, batch: Batch) -> Tensor:
@@ -66,7 +67,7 @@ class BasketDecoder(nn.Module):
             (mask.to(items.dtype)[:, None]) for mask in (batch.offered & ~batch.candidates, batch.candidates)
         )
         basket = torch.cat([taken @ items, taken.sum(2, keepdim=True).log1p()], -1)
-        hidden = self.taken(basket) + self.left(left @ latents / left.sum(2, keepdim=True))
+        hidden = self.taken(basket) + self.left(left @ latents / (left.sum(2, keepdim=True) * latents.shape[-1]))
         tastes = self.output(self.dropout(F.gelu(hidden)))
         return torch.cat([tastes[..., : self.columns] @ items.mT, tastes[..., self.columns :]], -1)[:, 0]
 
@@ -88,7 +89,7 @@ class Member(nn.Module):
         super().__init__()
         self.encoder = Encoder(inputs, hidden_dim, num_heads, dropout, candidate_flag, linear_attention)
         self.head = MonotoneHead(hidden_dim, inputs.monotone)
-        self.decoder = BasketDecoder(inputs.plain, hidden_dim, dropout, stop) if baskets else None
+        self.decoder = BasketDecoder(inputs, hidden_dim, dropout, stop) if baskets else None
 
     def forward(self, inputs: Encoded, batch: Batch) -> tuple[Tensor, Tensor]:
         """The utilities [B, L] before any basket, and the latents [B, L, hidden_dim]."""
