@@ -4,6 +4,8 @@ import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
+from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.data_modules.parsing.conventions import Conventions
 from tcnet_lightning.data_modules.validation.rows import Parts
 
 
@@ -18,9 +20,18 @@ class TableFacts:
     trimmed: bool = False  # baskets: that catalogue leaves out some of the log's items
     reading: dict[str, Any] = field(default_factory=dict)  # how its columns were read, as plain values
 
+    def refuse_other_units(self, new: Self) -> None:
+        """A trained model's weights and scaling hold only in the units that it was trained on."""
+        trained = Conventions.saved(self.reading).columns
+        for name, now in Conventions.saved(new.reading).columns.items():
+            before = trained.get(name, now)
+            if before.kind == now.kind == "number" and now.unit and before.unit not in ("", now.unit):
+                raise ChoiceError(f"Column {name!r} is in {now.unit!r}, but the model was trained on {before.unit!r}.")
+
     def to_json(self) -> str:
         return json.dumps(asdict(self))
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        return cls(**json.loads(text))
+        format1 = {"reading": {"columns": {}, "format1": True}}  # which did not record how it read its columns
+        return cls(**format1 | json.loads(text))

@@ -16,6 +16,7 @@ from tcnet_lightning.data_modules.io.headers import CODES, held, locate, plain
 from tcnet_lightning.data_modules.io.sources import ReadOptions, Source
 from tcnet_lightning.data_modules.parsing import cells, formulas, quantities
 from tcnet_lightning.data_modules.parsing.conventions import Conventions
+from tcnet_lightning.data_modules.parsing.quantities import ColumnFormat
 from tcnet_lightning.data_modules.validation.rows import Roles
 from tcnet_lightning.data_modules.validation.table import Table
 
@@ -66,6 +67,16 @@ class TableReader(ChoiceData):
         return replace(super().learned_facts(), reading=asdict(self._settled))
 
     @property
+    def conventions(self) -> Conventions:
+        """What training has settled. Format 1 recorded only which features are numbers."""
+        saved, schema = Conventions.saved(self.facts.reading), self.given_schema
+        if schema and not saved.columns:
+            names = {number.name for number in (*schema.item_numbers, *schema.customer_numbers)}
+            derived = set(map(self._feature_of, self.derive))  # their columns in the file may be text
+            saved.columns = dict.fromkeys(names - derived, ColumnFormat("flag", cells.ANY_LETTERS, self.decimal))
+        return saved
+
+    @property
     def dates_format(self) -> str | None:
         """`date_format`, or else the order of day and month that training found."""
         return self.date_format or self.facts.reading.get("date_order")
@@ -114,8 +125,7 @@ class TableReader(ChoiceData):
     def has_column(self, source: Source, column: str, beside: Sequence[str], form: ReadOptions | None = None) -> bool:
         """Whether a column, or all that it is derived from, is in the header that holds the columns `beside` it."""
         needed = formulas.inputs(column, self.derive[column]) if column in self.derive else [column]
-        usual = Conventions.saved(self.facts.reading).options
-        header = sources.open_raw_table(source, beside, form or self.form, usual).header
+        header = sources.open_raw_table(source, beside, form or self.form, self.conventions.options).header
         return all(held(header, [name]) for name in needed)
 
     @property
@@ -143,7 +153,7 @@ class TableReader(ChoiceData):
         """
         name, form, roles = sources.name_of(source), form or self.form, self.roles
         training = any(source is getattr(self, key) for key in self.source_fields if key not in self.given_for_input)
-        trained = Conventions() if training else Conventions.saved(self.facts.reading, self.given_schema, self.decimal)
+        trained = Conventions() if training and not self.facts.reading.get("format1") else self.conventions
         derive = {column: text for column, text in self.derive.items() if column in (*columns, *optional)}
         inputs = [used for column, text in derive.items() for used in formulas.inputs(column, text)]
         required = [*(column for column in columns if column not in derive), *inputs]
@@ -160,11 +170,13 @@ class TableReader(ChoiceData):
         decimal = form.decimal if training or "decimal" in self.given_for_input else None
         with sources.reading(name):
             typed = sources.select(table, name, places, rest)
+            delimiter = None if trained.format1 else table.form.delimiter  # it never made 1.549 ambiguous
             formats, respelt = quantities.settle(
-                typed, name, features, decimal, table.form.delimiter, trained.columns, may_be_text=only_inputs
+                typed, name, features, decimal, delimiter, trained.columns, only_inputs
             )
             if training:
                 self._computed.update(derive)
+                self._settled.format1 = trained.format1
                 self._settled.record(formats, table.form, is_main=source is getattr(self, self.source_fields[0]))
                 if roles.order in places and not self.date_format:
                     self._settled.record_date_order(typed.select(roles.order))
@@ -172,13 +184,15 @@ class TableReader(ChoiceData):
             if derive:
                 whole = sources.collect(typed, name)
                 typed, by_column = whole.lazy(), {column: formats[features[column]] for column in inputs}
-                changes |= formulas.compute(whole, whole.with_columns(**respelt), name, derive, by_column)
+                changes |= formulas.compute(
+                    whole, whole.with_columns(**respelt), name, derive, by_column, trained.format1
+                )
             return typed.with_columns(**changes) if changes else typed
 
     def _matches(self, column: str, values: Sequence[Value]) -> pl.Expr:
         """Cells are compared as typed. A number feature has been respelt by now, so its values are too."""
         texts, feature = [str(value) for value in values if value is not None], self._feature_of(column)
-        form = self._settled.columns.get(feature) or Conventions.saved(self.facts.reading).columns.get(feature)
+        form = self._settled.columns.get(feature) or self.conventions.columns.get(feature)
         if form and form.kind == "number":
             texts = pl.select(quantities.respelt(pl.lit(pl.Series(texts, dtype=pl.String)), form)).to_series().to_list()
         return cells.is_among(pl.col(column), [*values, *texts])
@@ -220,7 +234,7 @@ def scan_as_trained(
     data: ChoiceData, source: Source, columns: Sequence[str], numbers: Sequence[str], optional: Sequence[str] = ()
 ) -> pl.LazyFrame:
     """Columns of a table with a layout of its own, such as new items, with numbers read as in training."""
-    trained = Conventions.saved(data.facts.reading, data.given_schema, getattr(data, "decimal", None))
-    decimal = getattr(data, "given_for_input", {}).get("decimal")
-    form = ReadOptions(decimal=decimal)
+    trained, form = Conventions(), ReadOptions()
+    if isinstance(data, TableReader):
+        trained, form = data.conventions, ReadOptions(decimal=data.given_for_input.get("decimal"))
     return sources.scan(source, columns, form, optional=optional, numbers=numbers, trained=trained)

@@ -14,7 +14,7 @@ from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
 from tcnet_lightning.data_modules.parsing import cells, formulas
 from tcnet_lightning.data_modules.table_reader import Value
 from tcnet_lightning.data_modules.user_table import OfferTable
-from tcnet_lightning.data_modules.validation.rows import Parts, Roles, Rows, holding, problem
+from tcnet_lightning.data_modules.validation.rows import Parts, Roles, Rows, holding, problem, refuse_empty_ids
 
 SLOT = "{item}"
 
@@ -154,6 +154,9 @@ class WideTable(OfferTable):
         if not self.situation:
             frame = frame.with_columns(pl.int_range(1, pl.len() + 1).alias(roles.situation))
         frame, trimmed = self.trim(frame, name, filtered)
+        if self.situation:  # before the rows multiply
+            ids = frame.select(self.situation).collect().to_series()
+            refuse_empty_ids(name, self.situation, cells.labels(ids).among(""))
         if not known:
             self._parts = parts
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.data_modules.baskets.second_key import find_second_key
+from tcnet_lightning.data_modules.baskets.second_key import UNNAMED, find_second_key
 from tcnet_lightning.data_modules.io.headers import plain
 from tcnet_lightning.data_modules.io.sources import Source, collect, head, name_of
 from tcnet_lightning.data_modules.parsing import cells, dates, formulas
@@ -125,12 +125,12 @@ class LogReader:
     def _second_key(self, source: Source, filtered: Sequence[str]) -> pl.Series | None:
         known = set(map(plain, [*self.key, self.item, *filter(None, [self.quantity])]))
         with suppress(ChoiceError):  # a column that no setting names may be unreadable, and is then no key
-            if others := [column for column in head(source, 1, self.reader.form).columns if plain(column) not in known]:
-                frame = self.reader.read(source, [*self.key, self.item, *filtered], [], optional=others)
-                lines = collect(frame.filter(self.reader.passes(filtered)).head(INSPECTED_LINES), name_of(source))
-                ids = with_ids(lines, self.key).select(_joined(self.key)).to_series()
-                found = find_second_key(ids, lines[self.item], lines.select(c for c in others if c in lines.columns))
-                return None if found is None else lines[found]
+            others = [column for column in head(source, 1, self.reader.form).columns if plain(column) not in known]
+            frame = self.reader.read(source, [*self.key, self.item, *filtered], [], optional=others)
+            lines = collect(frame.filter(self.reader.passes(filtered)).head(INSPECTED_LINES), name_of(source))
+            ids = with_ids(lines, self.key).select(_joined(self.key)).to_series()
+            found = find_second_key(ids, lines[self.item], lines.select(c for c in others if c in lines.columns))
+            return None if found is None else lines.get_column(found, default=pl.Series(UNNAMED))
         return None
 
     def _one_item_a_row(self, log: pl.DataFrame) -> pl.DataFrame:

@@ -14,6 +14,7 @@ from tcnet_lightning.data_modules.io.headers import (
     held,
     without_empty_rows,
 )
+from tcnet_lightning.data_modules.parsing.cells import as_text
 
 
 def open_workbook(path: Path, name: str, wanted: Sequence[str], form: ReadOptions) -> RawTable:
@@ -50,5 +51,6 @@ def open_workbook(path: Path, name: str, wanted: Sequence[str], form: ReadOption
     days = [c.name for c in cells if c.dtype == pl.Datetime and (c == c.dt.truncate("1d")).all()]
     cells = cells.with_columns(pl.col(whole).cast(pl.Int64), pl.col(days).cast(pl.Date))
     # Among numbers, the reader drops words such as None and NA, which may be ids.
-    worded = [c for c in texts if c.null_count() < cells[c.name].null_count() and not cells[c.name].dtype.is_float()]
+    lost = [c for c in texts if c.null_count() < cells[c.name].null_count()]
+    worded = [as_text(c.name, cells[c.name].dtype).fill_null(c) for c in lost]  # numbers keep all their digits
     return RawTable.of(without_empty_rows(cells.with_columns(worded).cast({pl.Null: pl.String})), header)

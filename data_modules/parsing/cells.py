@@ -24,6 +24,7 @@ LEVEL_SPELLINGS = {
 }
 YES_NO = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
 FLAG_FAMILIES = {"ny": {"n", "y", "no", "yes"}, "ft": {"f", "t", "false", "true"}}
+ANY_LETTERS = "".join(FLAG_FAMILIES)
 
 
 @dataclass(frozen=True)

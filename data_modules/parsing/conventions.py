@@ -8,7 +8,6 @@ from typing import Any, Self
 import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.data_modules.io.headers import ReadOptions
 from tcnet_lightning.data_modules.parsing import cells, dates
 from tcnet_lightning.data_modules.parsing.quantities import ColumnFormat
@@ -20,14 +19,13 @@ class Conventions:
     encoding: str | None = None  # unless it was UTF-8
     delimiter: str | None = None
     date_order: str | None = None
+    format1: bool = False  # the model is of release 0.1.0, and its tables are read by that release's rules
 
     @classmethod
-    def saved(cls, saved: Mapping[str, Any], schema: Schema | None = None, decimal: str | None = None) -> Self:
-        """From plain values. A checkpoint of format 1 has none: its `schema` and `decimal` say what is known."""
-        if saved:
-            return cls(**{**saved, "columns": {key: ColumnFormat(**form) for key, form in saved["columns"].items()}})
-        numbers = (*schema.item_numbers, *schema.customer_numbers) if schema else ()
-        return cls({number.name: ColumnFormat("flag", decimal=decimal) for number in numbers})
+    def saved(cls, saved: Mapping[str, Any]) -> Self:
+        """From plain values."""
+        columns = {key: ColumnFormat(**form) for key, form in saved.get("columns", {}).items()}
+        return cls(**{**saved, "columns": columns})
 
     @property
     def options(self) -> ReadOptions:

@@ -13,6 +13,7 @@ NUMBER_DATES = (
     r"(?<day>0?[1-9]|[12]\d|3[01])(?<month>0[1-9]|1[0-2])(?<year>(?:19|20)?\d\d)",  # 020623
     rf"{MONTH}(?<day>0[1-9]|[12]\d|3[01])(?<year>(?:19|20)?\d\d)",
     rf"{MONTH}\.?(?<year>(?:19|20)\d\d)",  # 3.2024
+    r"(?<month>0[1-9]|1[0-2])(?<year>\d\d)",  # 0324
     r"(?<year>(?:19|20)\d\d)\.(?<month>[0-4]?\d|5[0-3])",  # 2023.1 to 2023.12, or weeks
 )
 NUMBER_STARTING_WITH_YEAR = r"^(19|20)\d\d(0[1-9]|1[0-2])"
@@ -22,12 +23,13 @@ EARLIEST_YEAR = 1700
 LONGEST_SPAN = 30  # years
 
 
-def times(column: Labels, date_format: str | None) -> np.ndarray:
+def times(column: Labels, date_format: str | None, trust_numbers: bool = False) -> np.ndarray:
     """Each row's time as a number, or NaN. Only the order of these numbers means anything."""
     settled, date_format = (date_format, None) if date_format in (DAY_FIRST, MONTH_FIRST) else (None, date_format)
     values, words = numbers(column)
     if date_format is None and not words.any():
-        _refuse_number_dates(column.names.filter(column.names.str.contains(r"\d")))
+        if not trust_numbers:
+            _refuse_number_dates(column.names.filter(column.names.str.contains(r"\d")))
         return values
     text = column.names.to_pandas().where(column.names.str.contains(r"\d").to_numpy())  # pandas would read "now"
     if date_format is not None:

@@ -3,6 +3,7 @@
 import io
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from itertools import combinations
 
@@ -14,12 +15,13 @@ from tcnet_lightning.data_modules.parsing.quantities import ColumnFormat
 
 INPUT = "input:"
 """Precedes the name of each column that holds an input as the formulas saw it."""
+QUOTED = r"'[^']*'|\"[^\"]*\""
 
 
 @lru_cache(maxsize=1024)
 def parse(column: str, text: str) -> pl.Expr:
     # Formulas travel in checkpoints, and a query could read other files.
-    words = re.sub(r"'[^']*'|\"[^\"]*\"|\bextract\s*\(\s*\w+\s+from\b", " ", text.lower())
+    words = re.sub(rf"{QUOTED}|\bextract\s*\(\s*\w+\s+from\b", " ", text.lower())
     if re.search(r"\b(select|from|table)\b", words):
         raise ChoiceError(f"`derive` for {column!r} must be an expression of one row's columns, not a query.")
     try:
@@ -38,18 +40,21 @@ def compute(
     name: str,
     derive: Mapping[str, str],
     formats: Mapping[str, ColumnFormat],
+    format1: bool = False,
 ) -> dict[str, pl.Series]:
     """The derived columns and their inputs, from a table as `typed` and with its numbers `respelt`.
 
-    Each input has the type of its format, whatever this table holds. An empty cell is NULL.
+    Each input has the type of its format, whatever this table holds. In `format1`, 007 was 7 and no text was NULL.
     """
-    results = {}
+    results, empty = {}, "" if format1 else None
+    if format1:
+        formats = {source: replace(form, padded=False) for source, form in formats.items()}
     for column, text in derive.items():
         used = inputs(column, text)
         try:
             as_text = _text_inputs(column, text, tuple(formats[source] for source in used))
-            values = [_text(typed[c]) if c in as_text else _numbers(respelt[c], name) for c in used]
-            results[column] = typed.with_columns(values).with_columns(parse(column, text).alias(column))[column]
+            values = [_text(typed[c], empty) if c in as_text else _numbers(respelt[c], name) for c in used]
+            results[column] = evaluate(parse(column, text), typed.with_columns(values)).alias(column)
         except pl.exceptions.PolarsError as error:
             reason = str(error).strip().partition("\n")[0]
             raise ChoiceError(f"{name}: `derive` cannot compute {column!r}: {reason}") from error
@@ -57,12 +62,22 @@ def compute(
     return results
 
 
+def evaluate(formula: pl.Expr, table: pl.DataFrame) -> pl.Series:
+    """Empty text is NULL only to a formula that tests for that, so that `mark = 'x'` is false there and not unknown."""
+    if not re.search(r'(?<!"Column":)"(IsNull|IsNotNull|Coalesce|FillNull)"', formula.meta.serialize(format="json")):
+        table = table.with_columns(pl.col(pl.String).fill_null(""))
+    return table.with_columns(formula.alias(INPUT))[INPUT]
+
+
 @lru_cache(maxsize=1024)
 def _text_inputs(column: str, text: str, formats: tuple[ColumnFormat, ...]) -> frozenset[str]:
-    """The text columns, and those flags or amounts that the formula treats as text, as in `member = 'Y'`."""
+    """The text columns, and those flags, amounts or codes that the formula treats as text, as in `member = 'Y'`."""
     formula, used = parse(column, text), dict(zip(inputs(column, text), formats, strict=True))
     always = frozenset(source for source, form in used.items() if form.kind == "text")
-    either = [source for source, form in used.items() if form.kind in ("flag", None) or form.unit]
+    spelt = [source for source, form in used.items() if form.padded or (form.kind == "number" and form.unit)]
+    if re.fullmatch(r"(?i)\s*concat(_ws)?\s*\([\w\s,]*\)\s*|[\w\s]*(\|\|[\w\s]*)+", re.sub(QUOTED, "", text)):
+        always = always.union(spelt)  # joining takes numbers too, and would turn 007 into 7.0
+    either = [source for source, form in used.items() if form.kind in ("flag", None) or source in spelt]
     errors = []
     for count in (*range(min(len(either), 4)), len(either)):
         for chosen in map(always.union, combinations(either, count)):
@@ -87,9 +102,9 @@ def _is_row_wise(formula: pl.Expr, schema: pl.Schema) -> bool:
     return pl.Expr.deserialize(io.StringIO(tree), format="json").meta.is_row_separable(schema=schema)
 
 
-def _text(column: pl.Series) -> pl.Series:
+def _text(column: pl.Series, empty: str | None) -> pl.Series:
     labels = cells.labels(column)
-    return labels.text().set(pl.Series(cells.levels(labels).among("")), None).alias(column.name)
+    return labels.text().set(pl.Series(cells.levels(labels).among("")), empty).alias(column.name)
 
 
 def _numbers(column: pl.Series, name: str) -> pl.Series:

@@ -16,7 +16,8 @@ OTHER_MARK = {".": ",", ",": "."}
 CUSTOMARY_MARK: Mapping[str | None, str] = {",": ".", ";": ","}  # by delimiter
 SPACERS = "\\s'\u2019"
 AMBIGUOUS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
-NOT_PLAIN = r"\d[^\d.eE]|^[^\d\-].*\d"
+NOT_PLAIN = r"\d[^\d.eE]|^[^\d\-].*\d|^[FNTYfnty]$"
+PADDED = r"^0\d"
 
 Kind = Literal["number", "flag", "text"]
 
@@ -26,9 +27,10 @@ class ColumnFormat:
     """How a column is written. A wide table's columns of one feature share a format."""
 
     kind: Kind | None = None  # None where every cell is empty
-    unit: str = ""  # for a flag, its letters: "ny" or "ft"
+    unit: str = ""  # for a flag, its letters: "ny", "ft" or both
     decimal: str | None = None
     delimiter: str | None = None  # of the file that showed the mark; None if the mark holds for any file
+    padded: bool = False  # it has numbers such as 007, which a formula may treat as text
 
 
 def settle(
@@ -66,7 +68,8 @@ def settle(
     found = _by_feature(sample, written)
     for feature, values in (_by_feature(sample, typed) | found).items():
         if not formats[feature].kind:
-            formats[feature] = replace(_kind_and_unit(values, name, feature, feature in may_be_text), decimal=decimal)
+            form = _kind_and_unit(values, name, feature, feature in may_be_text)
+            formats[feature] = replace(form, decimal=decimal, padded=values.names.str.contains(PADDED).any())
     written = {c: f for c, f in written.items() if formats[f].kind != "text"}
     distinct = {feature: found[feature].names for feature in written.values()}
     has_more = written and len(sample) == SAMPLE_ROWS
@@ -129,7 +132,7 @@ def _refuse_other_flags(values: pl.Series, form: ColumnFormat, name: str, featur
     letters = cells.flag_letters(values)
     if form.kind == "number" and letters is not None and not values.str.contains(r"\d").any():
         raise ChoiceError(f"{name}: column {feature!r} holds {values[-1]!r}. It held numbers in training.")
-    if form.kind == "flag" and form.unit and letters and letters != form.unit:
+    if form.kind == "flag" and form.unit and letters and letters not in form.unit:
         raise ChoiceError(
             f"{name}: column {feature!r} holds {values[-1]!r}. It held {'/'.join(form.unit)} in training."
         )
@@ -171,7 +174,9 @@ def _marks_shown(values: pl.Series) -> set[str]:
 def respelt(cell: pl.Expr, form: ColumnFormat) -> pl.Expr:
     """Cells as plain numbers, where they are numbers in the column's unit or in none."""
     digits = cell = cell.cast(pl.String).str.strip_chars()
-    if form.kind == "number" and form.unit:
+    if form.unit == cells.ANY_LETTERS:
+        digits = cell.str.to_lowercase().replace({word: str(value) for word, value in cells.YES_NO.items()})
+    elif form.kind == "number" and form.unit:
         digits, unit = units.split(cell)
         digits = pl.when(unit.is_in([form.unit, ""])).then(digits)
 

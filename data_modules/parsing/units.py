@@ -7,24 +7,27 @@ from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.parsing import cells
 
 CURRENCY = (
-    r"[A-Z]{0,3}\p{Sc}|(?:Fr|Kr|kr|Rs|Rp|RM|zł|AED|AUD|BRL|CAD|CHF|CLP|CNY|CZK|DKK|EUR|GBP|HKD|HUF|IDR|ILS|INR|JPY"
-    r"|KRW|MXN|MYR|NOK|NZD|PLN|RMB|RON|RUB|SEK|SGD|THB|TRY|USD|ZAR)\.?"
+    r"[A-Z]{0,3}\p{Sc}|(?:Fr|Kr|kr|Rs|Rp|RM|[KTU]Sh|S/|zł|AED|ARS|AUD|BDT|BGN|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP"
+    r"|EUR|GBP|HKD|HUF|IDR|ILS|INR|ISK|JPY|KRW|MXN|MYR|NGN|NOK|NZD|PHP|PKR|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH"
+    r"|USD|VND|ZAR)\.?"
 )
 GROUP = r"[.,'\u2019\s]"
 DIGITS = rf"(?:(?:\d{{1,3}}(?:{GROUP}\d{{2,3}})*{GROUP}\d{{3}}|\d+)(?:[.,]\d+)?|[.,]\d+)(?:[eE][-+]?\d+)?"
-UNIT = r"[\p{L}\p{Sc}%°/][\p{L}\p{Sc}/.²³]*"
+UNIT = r"(?:[ck]?m[23]|(?:sq\.? |fl\.? )?[\p{L}\p{Sc}%°/\"][\p{L}\p{Sc}/.²³]*)?(?:(?: ?per | ?/ ?)(?:100 ?)?\p{L}+)?"
 QUANTITY = rf"^([-+−]?)({CURRENCY})?\s?([-+−]?)({DIGITS})\s?({UNIT})?$"
-CODE = r"^\d+([A-Za-fx]|st|nd|rd|th)$"  # 4K, 12b and 2nd are names
+CODE = r"^\d+[A-Za-fx]$"  # 4K and 12b are names, unless a column has many with one letter
+ORDINAL = r"^\d+(st|nd|rd|th)$"
 UNREADABLE_NUMBER = (  # (5.00), 5:02, 1h 30min, 5,- and KES 5.00
     r"^\(\p{Sc}?\d[\d.,]*\)$|^\d+(:\d\d)+(\.\d+)?$|^\d+ ?h ?\d+ ?\w*$|^\d+[.,]-+$|^\p{L}{1,3}\.? [\d.,]*\d[.,]\d\d$"
 )
 FEW_LEVELS = 8
+MIN_REPEATS = 5
 
 
 def split(cell: pl.Expr) -> tuple[pl.Expr, pl.Expr]:
     """The signed digits and the unit of cells such as `CHF 5.00` or `5 mins`. Both are null for other cells."""
     sign, currency, late_sign, digits, unit = map(cell.str.extract_groups(QUANTITY).struct.__getitem__, range(5))
-    digits = pl.when(~cell.str.contains(CODE)).then((sign + late_sign).str.replace("−", "-") + digits)
+    digits = pl.when(~cell.str.contains(ORDINAL)).then((sign + late_sign).str.replace("−", "-") + digits)
     unit = pl.concat_str(currency, unit, ignore_nulls=True).str.strip_suffix(".").str.replace(r"(\p{Ll}\p{Ll})s$", "$1")
     return digits, pl.when(digits.is_not_null()).then(unit)
 
@@ -33,6 +36,10 @@ def common_unit(column: cells.Labels, values: np.ndarray, words: np.ndarray) -> 
     """The unit of a column's amounts, which is "" for bare numbers. None if it is a column of text."""
     cell, lower = pl.first(), pl.first().str.to_lowercase()
     digits, unit = split(cell)
+    is_code = cell.str.contains(CODE)
+    is_measure = (is_code.sum() > FEW_LEVELS) | (~is_code & (unit != "")).any()
+    has_unit = is_measure & (unit.filter(unit != "").n_unique() == 1)
+    digits, unit = (pl.when(has_unit | ~is_code).then(part) for part in (digits, unit))
     found = column.names.to_frame("cell").with_columns(
         unit=pl.when(digits.str.contains("[1-9]") | (unit != "")).then(unit),  # a zero needs none
         amount=digits.is_not_null() | cell.str.contains(UNREADABLE_NUMBER),
@@ -48,6 +55,8 @@ def common_unit(column: cells.Labels, values: np.ndarray, words: np.ndarray) -> 
     commonest = str(found["unit"].gather(column.codes).drop_nulls().mode().min() or "")
     fitting = found.filter(unit=commonest)
     others = found.filter("amount", pl.col("unit").ne(commonest) | digits.is_null())
+    if len(others) and _are_few_levels(column):
+        return None
     # A few cells in another unit are left for the checks, which can name their situations.
     if len(others) and (commonest or 2 * len(fitting) <= found["filled"].sum()):
         beside = f" beside {fitting['cell'][0]!r}" if len(fitting) else ""
@@ -56,3 +65,10 @@ def common_unit(column: cells.Labels, values: np.ndarray, words: np.ndarray) -> 
             "or list the column under `categorical`."
         )
     return commonest
+
+
+def _are_few_levels(column: cells.Labels) -> bool:
+    """Whether these are a design's levels, such as 6 months and 1 year: no prices or bare numbers, and none rare."""
+    counts = np.unique(column.codes[~column.among("")], return_counts=True)[1]
+    is_plain = column.names.str.contains(rf"^[-+\d.,]+$|^(?:{CURRENCY})\s?\d|\d\s?(?:{CURRENCY})$").any()
+    return bool(len(counts) <= FEW_LEVELS and not is_plain and counts.min() >= max(MIN_REPEATS, counts.max() / 4))

@@ -189,7 +189,8 @@ class SortedColumns:
         """[N] a column of numbers or dates. In the situations where it may be empty, that gives `LATEST`."""
         raw, advice = self.labels(column), "Each situation has one time: a number, or a date such as 2024-03-31."
         try:
-            values = dates.times(raw, self.roles.date_format)
+            was_split_by_it = self.trained and self.roles.chosen is not None and column == self.roles.time_column
+            values = dates.times(raw, self.roles.date_format, trust_numbers=was_split_by_it)
             if column != self.roles.time_column and np.isnan(values).all():  # a counter, beside a column of dates
                 values = cells.numbers(raw)[0]
         except ChoiceError as error:

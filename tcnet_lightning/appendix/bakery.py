@@ -14,7 +14,7 @@ from tcnet_lightning.appendix.study import Study
 from tcnet_lightning.callbacks.attention_maps import attention_maps, draw_attention
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.figures import BLUE, GREY, ORANGE, figure
-from tcnet_lightning.core.files import write_text
+from tcnet_lightning.data_modules.io.outputs import write_table
 from tcnet_lightning.data_modules.public.bakery import Bakery
 from tcnet_lightning.runtime.checkpoint import load
 
@@ -63,7 +63,7 @@ def attention_on_bakery(study: Study) -> pl.DataFrame:
         f"Receipt {receipt}. Taken: {taken}. Next: {label}": maps[receipt] for receipt, taken, label, *_ in results
     }
     draw_attention(study.folder / "attention.png", titled)
-    write_text(study.folder / "attention.csv", attention_table(maps).write_csv())
+    write_table(attention_table(maps), study.folder / "attention.csv")
     columns = ["receipt", "taken", "next", "likeliest", "probability"]
     return study.report("The test receipts in the figure", pl.DataFrame(results, columns, orient="row"))
 
@@ -83,7 +83,7 @@ def probes(study: Study) -> pl.DataFrame:
         for name, probe in PROBES.items()
         for number, one in enumerate(vectors)
     )
-    write_text(study.folder / "probes.csv", chances.write_csv())
+    write_table(chances, study.folder / "probes.csv")
     _draw_probes(study, chances)
     _draw_maps(study, vectors, names)
     scores = chances.group_by("probe", "network", maintain_order=True).agg(

@@ -8,8 +8,8 @@ from tcnet_lightning.analyses.explaining import attention_table
 from tcnet_lightning.analyses.view import View
 from tcnet_lightning.appendix.study import Study
 from tcnet_lightning.callbacks.attention_maps import draw_attention
-from tcnet_lightning.core.files import write_text
 from tcnet_lightning.data_modules.boosts import BOOST_COLUMNS, ITEMS, simulate_boosts
+from tcnet_lightning.data_modules.io.outputs import write_table
 from tcnet_lightning.data_modules.long import LongTable
 from tcnet_lightning.inference.prediction import predict
 from tcnet_lightning.runtime.checkpoint import load
@@ -35,7 +35,7 @@ def boosts(study: Study) -> pl.DataFrame:
 
 def _example(study: Study, example: Literal[1, 2]) -> dict[str, Any]:
     name, frame = f"example{example}", simulate_boosts(example, study.situations or 24_000, study.seed)
-    write_text(path := study.folder / f"{name}.csv", frame.write_csv())
+    write_table(frame, path := study.folder / f"{name}.csv")
     data = LongTable(path, **BOOST_COLUMNS)
     tcnet = study.fit(f"{name}-tcnet", data, SETTINGS, epochs=20)
     # The rival keeps its own recipe, which trains it to convergence.
@@ -58,4 +58,4 @@ def _draw(study: Study, name: str, run: Run) -> None:
     chances = dict(predict(trained, PROBES).filter(item="A")["situation", "probability"].rows())
     titled = {f"{situation}: TCNet gives A {chances[situation]:.2f}": maps[situation] for situation in chances}
     draw_attention(study.folder / f"{name}_attention.png", titled)
-    write_text(study.folder / f"{name}_attention.csv", attention_table(maps).write_csv())
+    write_table(attention_table(maps), study.folder / f"{name}_attention.csv")

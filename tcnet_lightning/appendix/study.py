@@ -7,8 +7,8 @@ from typing import Any
 import polars as pl
 
 from tcnet_lightning.core import console
-from tcnet_lightning.core.files import write_text
 from tcnet_lightning.data_modules.base import ChoiceData
+from tcnet_lightning.data_modules.io.outputs import write_table
 from tcnet_lightning.training.fitting import Run, fit
 
 PAPER_CONFIG = Path(__file__).parents[1] / "configs" / "paper" / "tcnet.yaml"
@@ -29,6 +29,6 @@ class Study:
         return fit(data, config=PAPER_CONFIG, flags=flags, run_dir=self.folder / name)
 
     def report(self, title: str, results: pl.DataFrame) -> pl.DataFrame:
-        write_text(self.folder / "results.csv", results.write_csv())
+        write_table(results, self.folder / "results.csv")
         console.show_table(title, [name.replace("_", " ") for name in results.columns], results.rows())
         return results

@@ -215,6 +215,18 @@ def test_receipt_numbers_that_restart_are_refused(second, order):
     assert len(baskets(log, keep={"key": [second(0)]}).checked()) == 50
 
 
+def test_receipt_numbers_that_restart_are_refused_without_a_second_key():
+    with pytest.raises(ChoiceError, match="'id' reuses its ids"):
+        baskets(restarting(str, "sale").select("id", "item")).checked()
+
+
+@pytest.mark.parametrize("order", ["id", "item"])
+def test_the_date_of_a_line_or_an_item_is_no_second_key(order):
+    log = restarting(str, "sale").select("item", id=pl.struct("key", "id").rle_id()).unique(maintain_order=True)
+    day = pl.col("item") if order == "item" else pl.int_range(pl.len()) % 20
+    assert len(baskets(log.with_columns(ready=pl.date(2024, 3, day + 1)).sort(order)).checked()) == 600
+
+
 def test_a_basket_a_line_has_an_id_of_its_own():
     with pytest.raises(ChoiceError, match="reuses its ids in 1 situation: 1"):
         baskets(pl.DataFrame({"id": [1, 2, 1], "item": [["a"], ["b"], ["a", "b"]]})).checked()

@@ -8,6 +8,7 @@ import xlsxwriter
 
 import tcnet_lightning as tc
 from tcnet_lightning.core.typed_yaml import load_yaml, quote_flags
+from tcnet_lightning.data_modules.facts import TableFacts
 from tcnet_lightning.data_modules.parsing import dates
 from tcnet_lightning.data_modules.parsing.cells import labels
 from tcnet_lightning.data_modules.table_reader import scan_as_trained
@@ -76,9 +77,11 @@ def test_a_mark_far_down_counts(monkeypatch):
     assert values(long(write("t.csv", ";", x=["1", "2", "1.549", "2,5"])).checked()) == [1, 2, 1549, 2.5]
 
 
-@pytest.mark.parametrize(
-    "spelling", ["CHF {}", "{} kr", "US${}", "${}", "{} min", "{}km", "{} €", "Rs. {}", "${}/month", "{} km/h"]
-)
+PRICES = ["CHF {}", "PHP {}", "{} kr", "US${}", "${}", "{} €", "Rs. {}", "${}/month", "${} per month"]
+MEASURES = ["{} min", "{}km", "{} km/h", "{} m2", "{} sq ft", "{} L/100km", '{}"']
+
+
+@pytest.mark.parametrize("spelling", PRICES + MEASURES)
 def test_amounts_in_one_unit_are_numbers(spelling):
     data = long(write("t.csv", x=[*(spelling.format(x) for x in ("5.00", "1,200.50", "-3")), "", "0"]))
     assert values(data.checked()) == [5, 1200.5, -3, None, 0]
@@ -94,6 +97,8 @@ def test_amounts_in_one_unit_are_numbers(spelling):
         (["1 year", "2 years"], [1, 2]),
         (["-$3.50", "$1,20,000"], [-3.5, 120_000]),
         (["1.5", "."], [1.5, None]),
+        (["1.5x", "2x"], [1.5, 2]),
+        ([f"{x}K" for x in range(30, 40)], list(range(30, 40))),
         (["Y", "n", "yes"], [1, 0, 1]),
         (["T", "F", ""], [1, 0, None]),
     ],
@@ -115,6 +120,9 @@ def test_other_numbers(cells, expected):
         ["nonstop", "1 stop", "2 stops"],
         ["None", "1 bag", "2 bags"],
         ["7 Up", "Cola", "Fanta"],
+        [f"{row}{seat}" for row in range(1, 9) for seat in "AB"],
+        ["256GB", "512GB", "1TB"] * 5,
+        ["08:00", "12:30"] * 5,
     ],
 )
 def test_names_stay_levels(cells):
@@ -132,6 +140,8 @@ def test_names_stay_levels(cells):
         ["5", "6", "7", "12%"],
         ["$5.00", "$6.00", "free"],
         ["KES 5.00", "KES 6.00"],
+        ["CHF 5", "EUR 6"] * 5,
+        ["5 min", "6 min"] * 30 + ["1 h"] * 5,
     ],
 )
 def test_amounts_without_one_unit_are_refused(cells):
@@ -164,6 +174,14 @@ def test_a_spelling_that_meant_nothing_in_training_is_refused(trained, cell):
         ("c = 'Y'", ["Y", "N"], [1, 0]),
         ("c * 2", ["Y", "N"], [2, 0]),
         ("CONCAT(c, 'x')", ["01", "A1", "B1"], ["01x", "A1x", "B1x"]),
+        ("CONCAT(c, 'x')", ["01", "02", "1A"], ["01x", "02x", "1Ax"]),
+        ("c || '!'", ["16GB", "32GB"], ["16GB!", "32GB!"]),
+        ("c = '01'", ["01", "02"], [1, 0]),
+        ("c = 1", ["01", "02"], [1, 0]),
+        ("c = 'x'", ["", "x"], [0, 1]),
+        ("c <> ''", ["", "x"], [0, 1]),
+        ("COALESCE(c, 'other')", ["", "tea"], ["other", "tea"]),
+        ("IFNULL(c, 'other')", ["", "tea"], ["other", "tea"]),
         ("c IS NOT NULL", ["", "tea"], [0, 1]),
         ("c IS NULL", ["", "3"], [1, 0]),
         ("c IN (1, 2)", ["1", "3"], [1, 0]),
@@ -207,14 +225,15 @@ def test_whole_ids_match_however_they_are_saved(trained, given, expected):
     assert as_rows(data.input_table(write("new.csv", items=[given], x=[1]), data.schema))[0][1] == expected
 
 
-def test_a_workbook_keeps_words_among_whole_ids():
+@pytest.mark.parametrize("second", [2, 2.5])
+def test_a_workbook_keeps_words_among_numeric_ids(second):
     with xlsxwriter.Workbook("t.xlsx") as book:
         sheet = book.add_worksheet()
-        rows = [["s", "item", "chosen", "x"], [1, 1, 1, 1 / 3], [1, 2, 0, "NA"], [1, "None", 0, 2]]
+        rows = [["s", "item", "chosen", "x"], [1, 1, 1, 1 / 3], [1, second, 0, "NA"], [1, "None", 0, 2]]
         for number, row in enumerate(rows):
             sheet.write_row(number, 0, row)
     found = [(row[1], row[3]) for row in as_rows(long("t.xlsx").checked())]
-    assert found == [("1", pytest.approx(1 / 3, abs=1e-15)), ("2", None), ("None", 2)]
+    assert found == [("1", pytest.approx(1 / 3, abs=1e-15)), (str(second), None), ("None", 2)]
 
 
 def test_the_encoding_of_training_holds():
@@ -254,6 +273,37 @@ def test_exclude_matches_an_amount_as_typed():
     assert read(["3,5", "4,5"], exclude={"x": ["3,5", 1]}) == [4.5]
 
 
+@pytest.mark.parametrize(
+    ("cells", "settings", "expected"),
+    [
+        (["F", "Y", "T", "N"], {}, [0, 1, 1, 0]),
+        (["1.549", "2.301", "1.000", "2.000"], {}, [1.549, 2.301, 1, 2]),
+        (["01", "02", "03", "04"], {"derive": {"x": "CONCAT(x, '')"}}, [1, 2, 3, 4]),
+        (["a", "", "b", ""], {"derive": {"x": "x IS NULL"}}, [0, 0, 0, 0]),
+        (["2023.1", "2023.2", "2023.11", "2023.12"], {"time_column": "x"}, [2023.1, 2023.2, 2023.11, 2023.12]),
+    ],
+)
+def test_a_model_of_format_1_reads_its_tables_as_that_release_did(cells, settings, expected):
+    numeric = long(write("numbers.csv", x=[1, 2]))
+    numeric.prepare()
+    data = long(write("t.csv", "\t", x=cells), **settings)
+    data.facts, data.given_schema = TableFacts.from_json("{}"), numeric.schema
+    assert values(data.checked()) == expected
+    assert values(data.input_table("t.csv", numeric.schema)) == expected
+
+
 def test_a_mark_that_was_set_holds_for_any_file():
     data = long(pl.read_csv(write("t.csv", x=[1, 5])), decimal=",")
     assert values(input_table(data, write("new.csv", x=["1,549"]))) == [1.549]
+
+
+def test_a_trained_model_needs_its_own_units():
+    def facts(*cells):
+        data = long(write("t.csv", x=cells))
+        data.prepare()
+        return data.facts
+
+    trained = facts("5 min", "6 min")
+    trained.refuse_other_units(facts("7", "8"))
+    with pytest.raises(tc.ChoiceError, match="'x' is in 'h', but the model was trained on 'min'"):
+        trained.refuse_other_units(facts("5 h", "6 h"))

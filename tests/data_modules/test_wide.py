@@ -125,10 +125,11 @@ def test_an_empty_choice_is_no_code_for_choosing_nothing(settings):
     "settings",
     [{"choice": "choice", "no_purchase": True}, {"count": "sold_{item}"}, {"count": "sold_{item}", "situation": "id"}],
 )
-def test_a_row_of_totals_is_refused(settings):
-    rows = pl.DataFrame({"id": list("uvwxyz"), "choice": list("ababab"), "sold_a": range(6), "sold_b": 3})
-    rows = rows.with_columns(cost_a=pl.col("sold_a") / 3, cost_b=2.5)
-    total = rows.sum().with_columns(id=pl.lit("Total"))
+@pytest.mark.parametrize("summary", ["sum", "mean"])
+def test_a_row_of_totals_is_refused(settings, summary):
+    rows = pl.DataFrame({"id": list("uvwxyz"), "choice": list("ababab"), "sold_a": range(0, 12, 2), "sold_b": 3})
+    rows = rows.with_columns(cost_a=pl.col("sold_a") / 7, cost_b=2.5)
+    total = getattr(rows, summary)().with_columns(id=pl.lit("Total"))
     settings = settings | {
         "items": ["a", "b"],
         "item_features": {"cost": "cost_{item}"} if "choice" in settings else {},
@@ -136,3 +137,14 @@ def test_a_row_of_totals_is_refused(settings):
     assert WideTable(rows, **settings).checked()
     with pytest.raises(ChoiceError, match=r"1 situation: (7|Total)\. That is a row of totals"):
         WideTable(pl.concat([rows, total], how="vertical_relaxed"), **settings).checked()
+
+
+def test_a_last_row_that_makes_a_choice_is_no_total():
+    rows = pl.DataFrame({"choice": list("ababab"), "visits": [1, 1, 1, 1, 1, 5]})
+    assert len(WideTable(rows, choice="choice", items=["a", "b"], customer_features=["visits"]).checked()) == 6
+
+
+def test_an_empty_id_is_named_by_its_row_of_the_file():
+    rows = pl.DataFrame({"choice": list("aba"), "id": ["x", "y", None]})
+    with pytest.raises(ChoiceError, match=r"empty in data rows 3\.$"):
+        WideTable(rows, choice="choice", items=["a", "b"], situation="id").checked()
