@@ -21,6 +21,7 @@ from tcnet_lightning.data_modules.io import sources
 from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.profiling import evidence
 from tcnet_lightning.data_modules.profiling.directions import with_directions
+from tcnet_lightning.data_modules.profiling.sample import Column
 from tcnet_lightning.data_modules.profiling.summary import summarise
 from tcnet_lightning.data_modules.storage import cache, frames
 from tcnet_lightning.data_modules.storage.batching import CPU, Batches, Slicer
@@ -127,6 +128,10 @@ class ChoiceData(LightningDataModule):
     def learned_facts(self) -> TableFacts:
         """What `rows` has established about the table. It becomes `facts`, here and in every trained model's data."""
         return TableFacts()
+
+    def file_columns(self) -> list[Column]:
+        """The file's columns that describe its first situations, used or not, which may show who chooses."""
+        return []
 
     def files(self) -> list[Source]:
         """Every source that `rows` reads."""
@@ -236,7 +241,7 @@ class ChoiceData(LightningDataModule):
             table = replace(table, notes=[*table.notes, note])
         description = cache.Description(
             schema,
-            summarise(table, store, schema) | {"directions": directions},
+            summarise(table, store, schema, self.file_columns) | {"directions": directions},
             facts,
             leave_one_out=self.task == "sequential" and not table.roles.taken,
             ranked=table.roles.outcome == "rank",

@@ -15,6 +15,7 @@ from tcnet_lightning.data_modules.baskets.transaction_log import BOUGHT, LogRead
 from tcnet_lightning.data_modules.facts import TableFacts
 from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
 from tcnet_lightning.data_modules.parsing import cells
+from tcnet_lightning.data_modules.profiling.sample import Column, situation_columns
 from tcnet_lightning.data_modules.table_reader import listed
 from tcnet_lightning.data_modules.user_table import UserTable
 from tcnet_lightning.data_modules.validation import splits
@@ -92,6 +93,9 @@ class BasketTable(UserTable):
     def roles(self) -> Roles:
         situation = "|".join(self.key) or ("line" if self.item == "basket" else "basket")
         return self.roles_with(situation=situation, item=self.item, chosen=BOUGHT, item_features=self.item_features)
+
+    def file_columns(self) -> list[Column]:
+        return situation_columns(self.path, self.form, self.key)
 
     def rows(self) -> Rows:
         roles, offers = self.roles, self._offers(self.offers, self.roles)

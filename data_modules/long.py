@@ -8,6 +8,7 @@ import polars as pl
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
 from tcnet_lightning.data_modules.parsing import cells
+from tcnet_lightning.data_modules.profiling.sample import Column, situation_columns
 from tcnet_lightning.data_modules.table_reader import listed
 from tcnet_lightning.data_modules.user_table import OfferTable
 from tcnet_lightning.data_modules.validation.rows import Roles, Rows
@@ -57,6 +58,9 @@ class LongTable(OfferTable):
             taken=self.taken,
             **self.label_roles("chosen", self.chosen),
         )
+
+    def file_columns(self) -> list[Column]:
+        return situation_columns(self.path, self.form, self.key)
 
     def rows(self) -> Rows:
         return self.new_rows(self.path, self.roles, self.filtered)

@@ -12,6 +12,7 @@ from tcnet_lightning.data_modules.facts import TableFacts
 from tcnet_lightning.data_modules.io.headers import plain
 from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
 from tcnet_lightning.data_modules.parsing import cells, formulas
+from tcnet_lightning.data_modules.profiling.sample import Column, situation_columns
 from tcnet_lightning.data_modules.table_reader import Value
 from tcnet_lightning.data_modules.user_table import OfferTable
 from tcnet_lightning.data_modules.validation.rows import Parts, Roles, Rows, holding, problem, refuse_empty_ids
@@ -73,6 +74,9 @@ class WideTable(OfferTable):
             taken=self.taken,
             **self.label_roles("choice", self.choice),
         )
+
+    def file_columns(self) -> list[Column]:
+        return situation_columns(self.path, self.form, [])
 
     def rows(self) -> Rows:
         return self._lengthen(self.path, self.roles, self.filtered, {})
