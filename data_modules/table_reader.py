@@ -110,11 +110,6 @@ class TableReader(ChoiceData):
         """The columns of the file that hold a feature or an amount, in their `plain` spelling."""
         return {plain(name)}
 
-    def formula_inputs(self, name: str) -> list[set[str]]:
-        """For each of `columns_of` that is derived, the columns that it is computed from."""
-        own = [column for column in self.derive if plain(column) in self.columns_of(name)]
-        return [set(map(plain, formulas.inputs(column, self.derive[column]))) for column in own]
-
     @cached_property
     def _features(self) -> dict[str, str]:
         return {column: name for name in self.roles.item_features for column in self.columns_of(name)}

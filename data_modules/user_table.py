@@ -45,10 +45,6 @@ class UserTable(TableReader):
         if self.split_column and self.split_by != "random":
             raise ChoiceError("Give `split_column` or `split_by`, not both.")
 
-    @property
-    def roles(self) -> Roles:
-        raise NotImplementedError
-
     def new_rows(self, source: Source, roles: Roles, filtered: Sequence[str]) -> Rows:
         """The rows of a table other than that of training, with `keep` and `exclude` applied to these columns."""
         raise NotImplementedError
