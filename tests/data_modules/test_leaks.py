@@ -54,6 +54,15 @@ def test_copies_are_named_and_shared_designs_are_not():
     assert leaks(redrawn) == []
 
 
+def test_people_on_both_sides_of_a_random_split_are_named():
+    frame = trips(400).with_columns(zzz=(TRIP - 1) // 8)
+    (leak,) = leaks(frame)
+    assert "same people" in leak and "`customer: zzz`" in leak
+    assert leaks(frame, group="zzz") == leaks(frame, split_fractions=[1, 0, 0]) == []
+    without_ids = frame.with_columns(pl.col("income", "purpose").first().over("zzz")).drop("zzz")
+    assert "runs of 8 situations" in leaks(without_ids)[0]
+
+
 def test_check_does_not_pass_a_table_with_a_leak(tcnet):
     out = tcnet("check", "--config", write_config(trips().with_columns(cost=CHOSEN))).out
     assert "Leak: feature cost" in out and "No problems found" not in out
