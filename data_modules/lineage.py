@@ -49,7 +49,7 @@ class Definition:
 
     def compute(self, inputs: pl.DataFrame) -> pl.Series:
         assert self.formula is not None
-        return inputs.with_columns(self.formula.alias(self.column))[self.column]
+        return formulas.evaluate(self.formula, inputs).alias(self.column)
 
     def evaluate(self, inputs: pl.DataFrame, column: str, values: pl.Series | np.ndarray) -> pl.Series:
         """Its value for each row of `inputs`, with other values in one column."""
