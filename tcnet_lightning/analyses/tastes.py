@@ -68,11 +68,12 @@ def draw_spread(path: Path, model: MixtureLogit, table: pl.DataFrame) -> None:
     names, values = model.component_values()
     for k, axes in _panels(path, names, "How tastes vary between people"):
         draws, people = values[k].numpy(), table[names[k]].to_numpy()
-        edges = np.linspace(*np.quantile(draws, [0.005, 0.995]), BINS + 1)
+        low, high = np.quantile(draws, [0.005, 0.995])
+        edges = np.linspace(low, high, BINS + 1).tolist()
         axes.hist(draws, edges, weights=np.full(len(draws), 1 / len(draws)), color=GREY, alpha=0.4, label="Population")
         shares = np.full(len(people), 1 / max(len(people), 1))
         axes.hist(people, edges, weights=shares, color=BLUE, histtype="step", label="People's own estimates")
-        if edges[0] < 0 < edges[-1]:
+        if low < 0 < high:
             axes.axvline(0, color="black", linewidth=0.6)
         axes.set(xlabel="Coefficient", yticks=[])
         axes.locator_params("x", nbins=5)

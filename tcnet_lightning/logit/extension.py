@@ -13,7 +13,7 @@ from tcnet_lightning.logit.diagnosis import FLAT, NO_CURVATURE, Curvature
 from tcnet_lightning.logit.fitting import Fit, name_flaw
 from tcnet_lightning.logit.newton import Objective, Point, Scores, descend, newton_step
 from tcnet_lightning.logit.people import People
-from tcnet_lightning.logit.ridge import FLOOR
+from tcnet_lightning.logit.ridge import FLOOR, Strengths
 from tcnet_lightning.logit.solver import one_in
 from tcnet_lightning.logit.terms import Terms
 
@@ -22,6 +22,7 @@ SEARCH_TOLERANCE = 0.02  # nats, like the two below
 NEAR = 1e-3  # so close to the maximum, the Hessian is that of the maximum
 TOLERANCE = 1e-6
 HESSIANS = 4
+MAX_TASTE_RIDGE = 1.0
 
 
 @dataclass
@@ -82,8 +83,15 @@ class Extension(Objective):
         linear = self.base.linear.ridge.scale.repeat(self.copies)
         return torch.cat([linear, linear.new_ones(len(self.net.coefficients) - len(linear))])
 
+    def strengths(self) -> Strengths:
+        """The multinomial logit's. But tastes for an item or level may be strong even where they cancel on average."""
+        return {
+            kind: min(strength, MAX_TASTE_RIDGE) if kind in ("constants", "item levels") else strength
+            for kind, strength in self.base.ridge.items()
+        }
+
     def penalty(self) -> Tensor:
-        return self._extended(self.base.linear.ridge(self.base.linear.strengths), FLOOR)
+        return self._extended(self.base.linear.ridge(self.strengths()), FLOOR)
 
     def at(self, coefficients: Tensor, estimate: Tensor | None = None) -> Point:
         """Without an estimate of the Hessian, it takes that of BHHH: the sum of score × scoreᵀ."""
@@ -195,6 +203,7 @@ def fit_extension(model: Extension) -> Fit:
         objective=model,
         point=point,
         penalty=penalty,
+        ridge=model.strengths(),
         converged=converged,
         terms=terms,
         values=values,

@@ -13,8 +13,10 @@ from tcnet_lightning.logit.covariance import Errors, covariance_root, perturbati
 from tcnet_lightning.logit.diagnosis import Diagnosis, Tally
 from tcnet_lightning.logit.estimates import Estimates
 from tcnet_lightning.logit.newton import Objective, Point, Reduce, alone, descend, last_step
+from tcnet_lightning.logit.ridge import Strengths
 from tcnet_lightning.logit.solver import Solution, solve
 from tcnet_lightning.logit.terms import Terms, drop_redundant_markers, user_terms
+from tcnet_lightning.nets.logits.interactions import feature_names
 from tcnet_lightning.nets.mnl import MNLNetwork
 
 FEW_CLUSTERS = 30
@@ -29,6 +31,7 @@ class Fit:
     objective: Objective
     point: Point
     penalty: Tensor  # [P, P]
+    ridge: Strengths
     converged: bool
     terms: Terms
     values: Tensor  # [terms]
@@ -78,8 +81,8 @@ def fit_linear(
     notes += name_flaw(separating, terms.names, found.separating)
     notes += name_flaw("Separation: only the ridge keeps the terms of these finite", tally.one_sided())
     if net.tastes.size == 1:
-        customer = dict.fromkeys(each.name for each in (*schema.customer_numbers, *schema.customer_codes))
-        notes += name_flaw("No item has terms of its own, so these customer features have no effect", list(customer))
+        customer = feature_names(schema, "customer")
+        notes += name_flaw("No item has terms of its own, so these customer features have no effect", customer)
 
     references = [net.constants.item_name(reference)] if net.constants.size > 1 else []
     references += [each.level_name(each.reference) for each in net.item_levels + net.customer_levels]
@@ -92,6 +95,7 @@ def fit_linear(
         objective=solution.likelihood,
         point=point,
         penalty=penalty,
+        ridge=solution.strengths,
         converged=solution.converged,
         terms=terms,
         values=terms.map @ point.coefficients,
@@ -128,7 +132,7 @@ def summarise(fit: Fit, clusters: Tensor | None = None, errors: Errors | None = 
         situations=fit.linear.size.choices,
         errors=errors,
         references=fit.references,
-        ridge=fit.linear.strengths,
+        ridge=fit.ridge,
         notes=notes,
         converged=fit.converged,
         redundant=fit.redundant,

@@ -43,7 +43,7 @@ class LatentClassLikelihood(Extension):
 
     def penalty(self) -> Tensor:
         penalty = super().penalty()
-        if self.base.linear.strengths:
+        if self.base.ridge:
             self.net.by_class(penalty.diagonal())[1][:, 1:] += MEMBERSHIP_RIDGE
         return penalty
 

@@ -114,7 +114,7 @@ class Likelihood(Objective):
         if self.kept:
             yield from self.kept
             return
-        first = []
+        first: list[Piece] = []
         for count, batch in enumerate(self):
             piece = Piece(self.net, batch, self.unit)
             first = [*first, piece] if count < KEPT_PIECES else []

@@ -43,7 +43,7 @@ class Point:
 class Scores(NamedTuple):
     """The loss's gradient for each of n independent observations."""
 
-    index: Tensor  # [n] each one's first situation, as in `Batch.index`
+    situation: Tensor  # [n] each one's first situation, as in `Batch.index`
     rows: Tensor  # [n, P]
     frequency: Tensor  # [n] how many equal observations each row sums
 

@@ -1,6 +1,6 @@
 """Solves a multinomial logit in few passes over the data, and chooses its ridge."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, fields, replace
 from itertools import groupby
 from typing import NamedTuple
@@ -56,13 +56,12 @@ def one_in(stride: int, index: Tensor) -> Tensor:
     return (index * 2654435761 >> 12) % stride == 0
 
 
-def joined(batches: list[Batch]) -> list[Batch]:
+def joined(batches: list[Batch]) -> Iterator[Batch]:
     """One batch for each run of batches of equal width."""
     names = [field.name for field in fields(Batch) if field.name != "duplicates"]
-    runs = (list(run) for _, run in groupby(batches, lambda batch: batch.item.shape[1]))
-    return [
-        replace(run[0], **{name: torch.cat([getattr(each, name) for each in run]) for name in names}) for run in runs
-    ]
+    for _, group in groupby(batches, lambda batch: batch.item.shape[1]):
+        run = list(group)
+        yield Batch(**{name: torch.cat([getattr(each, name) for each in run]) for name in names}, duplicates=None)
 
 
 def subsample(whole: Likelihood, stride: int, visit: Callable[[Batch], None] | None = None) -> tuple[Likelihood, Size]:
@@ -76,7 +75,7 @@ def subsample(whole: Likelihood, stride: int, visit: Callable[[Batch], None] | N
             visit(batch)
     count, total, squares = whole.reduce(sums).tolist()
     mean = total / count if count else 1.0
-    sample = sample if stride == 1 else joined(sample)
+    sample = sample if stride == 1 else list(joined(sample))
     return replace(whole, batches=sample, unit=mean), Size(round(count), squares > (1 + 1e-9) * count * mean**2)
 
 

@@ -14,7 +14,7 @@ from tcnet_lightning.logit.fitting import Fit
 from tcnet_lightning.logit.latent_class import LatentClassLikelihood, class_names
 from tcnet_lightning.models.extended_logit import MixtureLogit
 from tcnet_lightning.models.logit import Items, Tastes
-from tcnet_lightning.nets.logits.interactions import require_known
+from tcnet_lightning.nets.logits.interactions import feature_names, require_known
 from tcnet_lightning.nets.logits.latent_class import LatentClassNetwork
 
 MAX_COEFFICIENTS = 2000
@@ -53,7 +53,7 @@ class LatentClass(MixtureLogit):
         self.classes, self.membership, self.starts = classes, membership, starts
 
     def build(self, schema: Schema) -> nn.Module:
-        customer = [each.name for each in (*schema.customer_numbers, *schema.customer_codes)]
+        customer = feature_names(schema, "customer")
         named = {*self.by_item, *self.only}
         membership = [name for name in customer if name not in named] if self.membership is None else self.membership
         require_known("membership", membership, customer)

@@ -1,6 +1,6 @@
 """What the logits share: their terms, their table of estimates and their intervals."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypedDict, get_args
 
@@ -18,6 +18,7 @@ from tcnet_lightning.logit.fitting import Fit, choose_errors, fit_linear, summar
 from tcnet_lightning.logit.newton import Reduce
 from tcnet_lightning.models.solved import SolvedModel
 from tcnet_lightning.nets.logits.entries import item_codes
+from tcnet_lightning.nets.logits.interactions import feature_names
 from tcnet_lightning.nets.mnl import LogitNetwork, MNLNetwork
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class SolverInputs(TypedDict):
     reduce: Reduce
 
 
-def solver_inputs(data: ChoiceData, reduce: Callable[[Tensor], Tensor]) -> SolverInputs:
+def solver_inputs(data: ChoiceData, reduce: Reduce) -> SolverInputs:
     """The arguments of `logit.solve`, with this rank's batches."""
     train, validation = (replace(data.batches(split), scoring_tokens=SOLVER_TOKENS) for split in ("train", "val"))
     return {"train": train, "validation": validation, "reduce": reduce}
@@ -76,8 +77,7 @@ class Logit(SolvedModel):
 
     def build_linear(self, schema: Schema, without: Sequence[str] = ()) -> MNLNetwork:
         """The net of the terms. A customer feature has a slope for each item already, if items have constants."""
-        customer = [each.name for each in (*schema.customer_numbers, *schema.customer_codes)]
-        implied = set(customer) - set(self.only) if self.item_constants else set()
+        implied = set(feature_names(schema, "customer")) - set(self.only) if self.item_constants else set()
         by_item = [name for name in self.by_item if name not in implied]
         return MNLNetwork(schema, self.item_constants, by_item, self.only, without)
 

@@ -20,6 +20,7 @@ from tcnet_lightning.nets.mnl import MNLNetwork
 
 DRAWS = 1024  # by default, and at least in prediction
 MAX_DRAWS = 20_000
+MAX_PREDICTION_DRAWS = 4096
 
 
 class MixedLogit(MixtureLogit):
@@ -58,7 +59,7 @@ class MixedLogit(MixtureLogit):
     def build(self, schema: Schema) -> nn.Module:
         linear = self.build_linear(schema)
         terms = random_terms(linear, self.random, self.reference_entry(linear) or 1)
-        return MixedLogitNetwork(linear, terms, self.correlated, max(self.draws, DRAWS))
+        return MixedLogitNetwork(linear, terms, self.correlated, min(max(self.draws, DRAWS), MAX_PREDICTION_DRAWS))
 
     def reference_entry(self, net: MNLNetwork) -> int | None:
         """Random constants need their reference before any choice is counted: it is the most often offered item."""

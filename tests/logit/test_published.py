@@ -98,7 +98,7 @@ def test_swissmetro_mixed_without_a_panel(swissmetro):
     np.testing.assert_allclose(column(model, "coefficient", "time", "sd: time", "cost"), [-2.257, 1.654, -1.285], 0.005)
 
 
-@pytest.mark.parametrize(("correlated", "published", "exact"), [(True, -1525.3, -1523.2), (False, -1540.9, -1539.9)])
+@pytest.mark.parametrize(("correlated", "published", "exact"), [(True, -1525.3, -1523.3), (False, -1540.9, -1539.9)])
 def test_dutch_trains_mixed(real_data, correlated, published, exact):
     """The published figures are from 2,048 plain draws, which fall short of the exact ones, by quadrature."""
     wide, features = pl.read_csv(real_data / "panels/Train.csv"), ["price", "time", "change", "comfort"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -16,6 +17,11 @@ KINDS = ("item_numbers", "item_codes", "customer_numbers", "customer_codes")
 """The fields of a `Schema`, and of a `Batch`, that hold features."""
 
 ItemLists = Mapping[str, Sequence[str | int]]
+
+
+def feature_names(schema: Schema, side: Literal["item", "customer", ""] = "") -> list[str]:
+    """The features of one side, or of both, each once."""
+    return list(dict.fromkeys(each.name for kind in KINDS if kind.startswith(side) for each in getattr(schema, kind)))
 
 
 class Interaction(nn.Module):
@@ -61,10 +67,10 @@ class Interactions(nn.Module):
 
     def __init__(self, schema: Schema, by_item: Sequence[str], only: ItemLists, without: Sequence[str]) -> None:
         super().__init__()
-        features = [each.name for kind in KINDS for each in getattr(schema, kind)]
+        features = feature_names(schema)
         require_known("by_item", by_item, features)
         require_known("only", only, features)
-        names = [name for name in dict.fromkeys(features) if name in by_item or name in only]
+        names = [name for name in features if name in by_item or name in only]
         self.parts = nn.ModuleList(
             parts := [
                 Interaction(schema, name, *_groups(schema, name, name in by_item, only.get(name))) for name in names
@@ -107,7 +113,7 @@ def _require_few(terms: int) -> None:
 
 def _groups(schema: Schema, name: str, by_item: bool, only: Sequence[str | int] | None) -> tuple[list[str], Tensor]:
     """What each group of items adds to a term's name, and the groups' members [items, G]."""
-    of_items = any(each.name == name for each in (*schema.item_numbers, *schema.item_codes))
+    of_items = name in feature_names(schema, "item")
     if only is None:
         # No-purchase has no item features, and a customer feature needs one item as its reference.
         codes = list(range(1 if of_items and not schema.no_purchase else 2, len(schema.items)))

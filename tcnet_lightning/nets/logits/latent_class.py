@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.nets.logits.entries import Entries
-from tcnet_lightning.nets.logits.interactions import KINDS, Interactions
+from tcnet_lightning.nets.logits.interactions import Interactions, feature_names
 from tcnet_lightning.nets.logits.mixture import CLOSED, MixtureNetwork
 from tcnet_lightning.nets.mnl import MAX_CUSTOMER_LEVELS, MNLNetwork, customer_columns
 
@@ -24,7 +24,7 @@ class LatentClassNetwork(MixtureNetwork):
     def __init__(self, linear: MNLNetwork, schema: Schema, classes: int, membership: Sequence[str]) -> None:
         super().__init__()
         self.linear, self.components = linear, classes
-        others = [each.name for kind in KINDS for each in getattr(schema, kind) if each.name not in membership]
+        others = [name for name in feature_names(schema) if name not in membership]
         self.selection = Interactions(schema, (), {}, without=others)
         self.numbers, codes = self.selection.schema.customer_numbers, self.selection.schema.customer_codes
         self.customer_levels = [Entries(code, MAX_CUSTOMER_LEVELS // len(codes)) for code in codes]
