@@ -18,6 +18,7 @@ from tcnet_lightning.nets.logits.random_terms import standard_draws
 POOL = 2**20  # draws of each term held at once; with more people than that serves, some share theirs
 CACHE_CELLS = 2**18  # the utilities of so many items × draws are worked through at a time
 LOG_ODDS_RANGE = (-60.0, 80.0)  # where float32 neither overflows nor slows down
+NO_SPREAD = 0.1  # classical standard errors
 PERFECT_CORRELATION = 0.99
 DRAWS_SHIFT = 0.5  # standard errors by which other draws may move an estimate
 
@@ -173,17 +174,33 @@ class MixedLikelihood(Extension):
         return names, torch.stack(means)
 
     def review(self, fit: Fit) -> Fit:
-        """One Newton step shows where twice as many other draws would put the estimates."""
-        other = replace(self, draws=2 * self.draws, seed=self.seed + 1).at(fit.point.coefficients, fit.point.hessian)
-        shifts = fit.terms.map @ newton_step(other, fit.penalty)[0]
+        net, names, linear = self.net, fit.terms.names, self.base.point.coefficients
         factor = cholesky(fit.point.hessian + fit.penalty)
         errors = torch.linalg.solve_triangular(factor, fit.terms.map.T, upper=False).norm(dim=0)
-        text = (
-            f"Too few draws: with other ones, these estimates move by over {DRAWS_SHIFT} standard errors, "
-            f"so raise `draws` from {self.draws:,}"
+        errors = errors.masked_fill(fit.undetermined, torch.nan)
+        correlations = slice(len(names) - len(net.pairs), None)
+        spreads = slice(len(self.base.values), correlations.start)
+
+        # One Newton step shows where twice as many other draws would put the estimates.
+        other = replace(self, draws=2 * self.draws, seed=self.seed + 1).at(fit.point.coefficients, fit.point.hessian)
+        shifts = fit.terms.map @ newton_step(other, fit.penalty)[0]
+        notes = name_flaw(
+            f"Too few draws: other ones move these estimates by over {DRAWS_SHIFT} standard errors, so raise `draws`",
+            names,
+            shifts.abs() > DRAWS_SHIFT * errors,
         )
-        moved = (shifts.abs() > DRAWS_SHIFT * errors) & ~fit.undetermined
-        first = len(fit.values) - len(self.net.pairs)
-        perfect = "A correlation of almost ±1 means that one taste determines another, and its error is unreliable"
-        notes = name_flaw(perfect, fit.terms.names[first:], fit.values[first:].abs() > PERFECT_CORRELATION)
-        return replace(fit, notes=fit.notes + name_flaw(text, fit.terms.names, moved) + notes)
+        notes += name_flaw(
+            "The data favours the other sign than the distribution allows (see `lognormal` and `negative_lognormal`)",
+            [term.name for term in net.terms if term.sign and term.sign * linear[term.number] < 0],
+        )
+        notes += name_flaw(
+            "No spread is found, so the coefficient may as well be fixed, and this term's error is unreliable",
+            names[spreads],
+            fit.values[spreads] < NO_SPREAD * errors[spreads],
+        )
+        notes += name_flaw(
+            "A correlation of almost ±1 means that one taste determines another, and its error is unreliable",
+            names[correlations],
+            fit.values[correlations].abs() > PERFECT_CORRELATION,
+        )
+        return replace(fit, notes=fit.notes + notes)

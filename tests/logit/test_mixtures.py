@@ -105,6 +105,17 @@ def test_too_few_draws_are_named():
     assert any(note.startswith("Too few draws") for note in model.estimates.notes)
 
 
+def test_a_wrong_sign_and_a_spread_of_zero_are_named():
+    """Everyone takes the item with the highest x in just four of five situations, so tastes for x cannot differ."""
+    frame = survey(np.tile([0.0, 0.0], (60, 1)), 5)
+    place = pl.col("x").rank("ordinal", descending=True).over("situation")
+    frame = frame.with_columns(chosen=place == 1 + (pl.col("step") == 0))
+    frame = frame.with_columns(pl.col("price") - 0.5 * pl.col("chosen"))
+    model = tc.MixedLogit(random={"x": "normal", "price": "lognormal"}, draws=128, **PLAIN)
+    notes = {note.split(" ")[1]: note for note in fitted(frame, model, customer="person").model.estimates.notes}
+    assert notes["data"].endswith(": price.") and notes["spread"].endswith("sd: x.")
+
+
 def test_the_steps_of_a_ranking_share_a_draw():
     frame = survey(np.repeat(TASTES, 2, 0), 1)
     random = np.random.default_rng(1)
