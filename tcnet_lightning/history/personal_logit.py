@@ -9,6 +9,7 @@ from torch.nn import functional as F
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.schema import NO_PURCHASE, CategoricalFeature, Schema
 from tcnet_lightning.history.loyalty import LOYALTY_WIDTH
+from tcnet_lightning.nets.inputs.ranges import UsualRange
 from tcnet_lightning.nets.logits.entries import Entries
 from tcnet_lightning.nets.parts import SoftClip
 
@@ -53,7 +54,6 @@ class PersonalLogit(nn.Module):
     memory: Tensor  # the weight of any other choice, relative to the one after it
     direction: Tensor  # [item numbers]
     directed: Tensor  # the positions of the numbers that have a direction
-    bounds: Tensor  # [2, item numbers] the training range
     posterior_draws: Tensor
     prediction_draws: Tensor
     triangle: Tensor  # [entries of a Cholesky factor, FACTORS²] puts them in their places
@@ -61,6 +61,7 @@ class PersonalLogit(nn.Module):
     def __init__(self, schema: Schema, item_ids: bool) -> None:
         super().__init__()
         numbers = schema.item_numbers
+        self.range = UsualRange(numbers)
         self.clip_items = SoftClip(numbers, reach=4.0, growth=0.3)
         self.clip_customers = SoftClip(schema.customer_numbers, reach=4.0, growth=0.3)
         outside = NO_PURCHASE if schema.no_purchase else None
@@ -78,7 +79,6 @@ class PersonalLogit(nn.Module):
             "memory": torch.tensor(1.0),
             "direction": direction,
             "directed": direction.nonzero()[:, 0],
-            "bounds": torch.tensor([[number.knots[end] for number in numbers] for end in (0, -1)]),
             "posterior_draws": normal_draws(POSTERIOR_DRAWS),
             "prediction_draws": normal_draws(PREDICTION_DRAWS),
             "triangle": torch.eye(FACTORS**2)[torch.ones(FACTORS, FACTORS).tril().flatten() > 0],
@@ -91,8 +91,8 @@ class PersonalLogit(nn.Module):
         spread = (spread @ self.triangle).unflatten(1, (FACTORS, FACTORS))
         factors = self._factors(batch, mean[:, None] + self.prediction_draws + self.prediction_draws @ spread.mT)
         mixture = self._log_probabilities(batch, factors).logsumexp(2)
-        # A mixture flattens to its least sensitive draw, so beyond the training range the mean slope takes over.
-        excess = (batch.item_numbers - batch.item_numbers.clamp(*self.bounds)) / self.clip_items.unit
+        # A mixture flattens to its least sensitive draw, so beyond the usual range the mean slope takes over.
+        excess = self.range.excess(batch.item_numbers) * (self.range.high - self.range.low) / self.clip_items.unit
         mean_slopes = self._directed_slopes(factors).mean(2, keepdim=True)
         return (mixture + (excess[..., self.directed] @ mean_slopes)[..., 0]) * batch.candidates
 
@@ -109,7 +109,7 @@ class PersonalLogit(nn.Module):
         return sum(_lookups(batch.item_codes, self.item_levels, levels), total)
 
     def _numbers(self, batch: Batch) -> Tensor:
-        return self.clip_items(batch.item_numbers.clamp(*self.bounds))
+        return self.clip_items(self.range.within(batch.item_numbers))
 
     def _factors(self, batch: Batch, draws: Tensor) -> Tensor:
         """[B or 1, 1 + FACTORS, K] a one, and then z, from draws [B or 1, K, FACTORS] around its mean."""

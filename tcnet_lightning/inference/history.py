@@ -31,7 +31,7 @@ def uses_history(model: ChoiceModel) -> bool:
 
 def read_history(trained: Trained, source: Source, table: Table) -> History | None:
     """Check a table of earlier situations with their choices, and keep those of the customers in `table`."""
-    if source is None:
+    if source is None or 0 in getattr(source, "shape", ()):  # a newcomer's history is an empty data frame
         return None
     earlier = trained.data.history_table(source, trained.schema)
     if not uses_history(trained.model):

@@ -105,6 +105,7 @@ def test_new_customers_are_predicted_from_their_history(run):
 def test_without_a_history_everyone_is_the_same_newcomer(run, capsys):
     newcomers = predicted(run, TRAINING.drop("shopper", "week", "bought"))
     np.testing.assert_allclose(predicted(run, TRAINING), newcomers, atol=1e-6)
+    np.testing.assert_allclose(predicted(run, TRAINING, NEW.clear()), newcomers, atol=1e-6)
     np.testing.assert_allclose(predicted(run, TRAINING, NEW), newcomers, atol=1e-6)
     assert "everyone is predicted as a newcomer" in capsys.readouterr().err
     assert loss(run, NEW) < 1.2  # a guess scores 1.1, and so does the best model of a stranger
