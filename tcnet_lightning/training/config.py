@@ -24,7 +24,7 @@ from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.runtime.run_folder import RunFolder
 from tcnet_lightning.runtime.tracking import Wandb
-from tcnet_lightning.training.arguments import Objects, as_flags
+from tcnet_lightning.training.arguments import IN_MEMORY, Objects, as_flags
 
 TRAINER_DEFAULTS = {"devices": 1, "num_sanity_val_steps": 0, "enable_model_summary": False, "log_every_n_steps": 1}
 OWN_KEYS = {"batch_size": "batch_size", "max_epochs": "trainer.max_epochs"}
@@ -103,6 +103,8 @@ class RunConfig(LightningCLI):
             parser.print_usage(sys.stderr)
         # As the parser's default, TCNet would hand its own width on to whichever model replaced it.
         self.config = self._parse(parser, "TCNet")
+        if self.config.init_from == IN_MEMORY and not self.start:
+            raise ChoiceError("This config started from a model in memory. Give that model as `init_from` again.")
         if self.config.init_from and not self.start:
             self.config.init_from = str(Path(self.config.init_from).expanduser().absolute())
             self.start = ChoiceModel.load_from_checkpoint(self.config.init_from)

@@ -56,8 +56,10 @@ def test_a_trained_model_given_to_fit_is_started_from_and_left_as_it_is():
     old = tc.load(tc.fit(data(JANUARY), tc.DeepMNL(hidden_dim=8), trainer={"max_epochs": 4}))
     before = probabilities(old)
     np.testing.assert_allclose(probabilities(tc.fit(data(FEBRUARY), old.model, **STILL)), before, atol=1e-4)
-    tc.fit(data(FEBRUARY), old.model, trainer={"max_epochs": 2})
+    new = tc.fit(data(FEBRUARY), old.model, trainer={"max_epochs": 2})
     np.testing.assert_array_equal(probabilities(old), before)
+    with pytest.raises(tc.ChoiceError, match="from a model in memory"):
+        tc.fit(config=new.path / "config.yaml")
 
 
 def test_the_command_line_keeps_the_old_settings_unless_told_otherwise(tcnet):
