@@ -201,4 +201,5 @@ class Format1Network(nn.Module):
         rows = torch.einsum("blc,mwc->mblw", items, self.items["weight"]) + self.bias[:, None, None]
         if self.customers:
             rows = rows + torch.einsum("blc,mwc->mblw", customers, self.customers["weight"])
-        return F.gelu(rows).flatten(0, 1), *(mask.repeat(self.members, 1) for mask in (batch.offered, batch.candidates))
+        offered, candidates = (mask.repeat(self.members, 1) for mask in (batch.offered, batch.candidates))
+        return F.gelu(rows).flatten(0, 1), offered, candidates

@@ -154,7 +154,9 @@ class ModelDefinition(LightningModule):
         self._require_task(data.schema)
         start, architecture = self.starting_point(), None
         if start:
+            directions = data.summary["directions"]  # only the data's own schema comes with this note
             data.use_schema(start.extend(data.schema))
+            data.summary = data.summary | {"directions": directions}
             architecture = start.architecture if start.description == objects.describe_model(self) else None
         self.initialised_from, self.trained_on = start, None
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 0))  # where `seed_everything` keeps it

@@ -15,6 +15,7 @@ from tcnet_lightning.models import distillation
 from tcnet_lightning.tasks.base import ChoiceTask
 
 Labels = Sequence[str]
+MAX_SHARE_OUTSIDE = 0.1  # of a feature's quantiles beyond its old range, before it gets new knots
 
 
 @dataclass(frozen=True)
@@ -137,8 +138,16 @@ def _extend_numbers(old: Sequence[NumericFeature], new: Sequence[NumericFeature]
     for number in old:
         now = by_label.pop(number.label, number)
         was_constant = len(number.knots) == 1
-        kept.append(now if was_constant else replace(number, direction=now.direction))
+        kept.append(now if was_constant else replace(number, knots=_knots(number, now), direction=now.direction))
     return (*kept, *by_label.values())
+
+
+def _knots(old: NumericFeature, new: NumericFeature) -> tuple[float, ...]:
+    """The old knots, unless a feature with a direction has left them: beyond them no response can be learnt."""
+    knots = tuple((new.centre + new.scale * knot - old.centre) / old.scale for knot in new.knots)
+    outside = sum(not old.knots[0] - 1e-6 <= knot <= old.knots[-1] + 1e-6 for knot in knots)
+    has_moved = new.direction and len(knots) > 1 and outside > MAX_SHARE_OUTSIDE * len(knots)
+    return knots if has_moved else old.knots
 
 
 def _require_features(

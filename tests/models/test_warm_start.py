@@ -52,6 +52,17 @@ def test_a_new_item_and_a_new_feature_are_learnt():
     assert probabilities(new, loved)[loved["mode"] == "scooter"].mean() > 0.9
 
 
+def test_the_default_learns_the_response_to_prices_beyond_the_old_range(capsys):
+    old = tc.fit(data(JANUARY), trainer={"max_epochs": 1})
+    dearer = trips(600, seed=3).with_columns(pl.col("cost") * 5 + 20)
+    capsys.readouterr()
+    warm = tc.fit(data(dearer), init_from=old, trainer={"max_epochs": 2})
+    assert "Directions: cost decreasing" in capsys.readouterr().err
+    fresh = tc.fit(data(dearer), trainer={"max_epochs": 2})
+    assert warm.metrics["test"]["cross_entropy"] < fresh.metrics["test"]["cross_entropy"] + 0.03
+    assert tc.load(warm).schema.item_numbers[0].range == pytest.approx(tc.load(fresh).schema.item_numbers[0].range)
+
+
 def test_a_trained_model_given_to_fit_is_started_from_and_left_as_it_is():
     old = tc.load(tc.fit(data(JANUARY), tc.DeepMNL(hidden_dim=8), trainer={"max_epochs": 4}))
     before = probabilities(old)
