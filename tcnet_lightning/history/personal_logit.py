@@ -1,5 +1,6 @@
 """A mixed logit with loyalty terms, whose probabilities are averaged over what is known of each customer's tastes."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -90,7 +91,7 @@ class PersonalLogit(nn.Module):
         mean, spread = batch.customer_history[:, self.customer_width :].split([FACTORS, len(self.triangle)], 1)
         spread = (spread @ self.triangle).unflatten(1, (FACTORS, FACTORS))
         factors = self._factors(batch, mean[:, None] + self.prediction_draws + self.prediction_draws @ spread.mT)
-        mixture = self._log_probabilities(batch, factors).logsumexp(2)
+        mixture = self._log_probabilities(batch, factors).logsumexp(2) - math.log(len(self.prediction_draws))
         # A mixture flattens to its least sensitive draw, so beyond the usual range the mean slope takes over.
         excess = self.range.excess(batch.item_numbers) * (self.range.high - self.range.low) / self.clip_items.unit
         mean_slopes = self._directed_slopes(factors).mean(2, keepdim=True)
