@@ -21,7 +21,7 @@ def loyalty(store: Store, unlabelled: bool = False) -> np.ndarray:
         rows, owner = rows_of(store.offsets, situations), np.repeat(situations, store.sizes[situations])
         events = np.stack([store.chosen[rows], store.taken[rows] == 0], 1) * store.frequency[owner, None]
         timeline = Timeline.of(store, owner, (store.item if unlabelled else store.item_id)[rows])
-        sums = timeline.earlier_sums(events.repeat(len(DECAYS), 1), np.tile(np.float32(DECAYS), 2))
+        sums = timeline.earlier_sums(events.repeat(len(DECAYS), 1), np.array(2 * DECAYS, np.float32))
         chosen, offered = np.split(sums, 2, 1)
         columns[rows] = np.hstack([2 * chosen / (offered + 1), chosen[:, :1] / (chosen[:, :1] + 1)])
     return columns
