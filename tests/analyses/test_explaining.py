@@ -82,8 +82,7 @@ def test_calibration_pools_the_weighted_test_rows():
 def test_the_default_tcnet_with_the_stop_head_and_no_purchase():
     model = {"class_path": "TCNet", "init_args": {"head": "stop", "samples": 16}}
     found = tc.explain(fit(baskets(50, empty=0.3), model, "run", epochs=1, data={"no_purchase": True}))
-    cross = found["attention"].query("layer == 'cross'")
-    assert {"(stop)", "no_purchase"} < set(cross["item"]) and "(stop)" not in set(cross["to"])
+    assert set(found["attention"]["layer"]) == {"assortment"} and "no_purchase" in set(found["attention"]["to"])
     assert set(found["latents"]["item"]) == {*GOODS, "no_purchase"}
 
 
