@@ -9,7 +9,6 @@ LightGBM's is its three settings, from a ready matrix. Both predict 150,000 rows
 import argparse
 import os
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
@@ -30,20 +29,20 @@ def beside(ours: float, theirs: float) -> str:
 
 def compare(name: str, data: ChoiceData) -> list[str]:
     with scratch() as folder:
-        fit = partial(quietly, tc.fit, data, tc.TCNet(history=False), run_dir=folder)
-        fit_seconds, run = seconds(fit), fit()  # the second call finds the run finished
-        trained = tc.load(run)
-        test = trained.prepare_data().batches("test")
-    sizes = test.slicer.store.sizes[test.situations]
+        fit_seconds = seconds(lambda: quietly(tc.fit, data, tc.TCNet(history=False), run_dir=folder))
+        trained, score = tc.load(folder), quietly(tc.test, folder)["cross_entropy"]
+        prepared = trained.prepare_data()
+    test = prepared.batches("test")
+    sizes = prepared.store.sizes[test.situations]
     many = list(replace(test, situations=np.resize(test.situations, int(TIMED_ROWS / sizes.mean()))))
     with torch.inference_mode():
         predict_seconds = seconds(lambda: [trained.model.probabilities(batch) for batch in many])
-    rival = run_rival("LightGBM", data)
+    rival = run_rival("LightGBM", prepared)
     return [
         name,
         beside(fit_seconds, float(rival["fit_seconds"])),
         beside(predict_seconds, float(rival["predict_seconds"])),
-        f"{run.metrics['test']['cross_entropy']:.4f} / {rival['losses'].mean():.4f}",
+        f"{score:.4f} / {rival['losses'].mean():.4f}",
     ]
 
 
