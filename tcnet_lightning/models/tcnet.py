@@ -53,7 +53,7 @@ class TCNet(ChoiceModel):
         samples: For the stop head: the baskets drawn for each situation, to estimate its items' probabilities.
             By default 64 to 256, by the size of the sets.
         members: How many nets to train and average. By default one.
-        logit: Whether a logit is part of the blend, for `single` and `sequential`.
+        logit: Whether a logit is part of the blend, for `single`, `sequential`, and a panel's threshold head.
         trees: Whether boosted trees are part of the blend, for `single`.
         ramps: Whether numbers without a direction get piecewise-linear encodings.
         history: Whether to use each customer's earlier choices, where the data names a `customer`.

@@ -126,7 +126,9 @@ def boost(net: TCEnsemble, train: Sequence[Batch], validation: Sequence[Batch], 
     count = len(rows.owner)
     bounds = torch.linspace(0, count, max(math.ceil(count / BLOCK_ROWS), 2) + 1).long().tolist()
     random, blocks = torch.Generator().manual_seed(seed), cycle(slice(*pair) for pair in pairwise(bounds))
-    split_columns, leaves, losses, best = [], [], [held_out.loss()], 0
+    split_columns: list[Tensor] = []
+    leaves: list[Tensor] = []
+    losses, best = [held_out.loss()], 0
     while len(leaves) < min(best + PATIENCE, MAX_TREES):
         columns, block = weights.multinomial(tried, generator=random).to(low.device), next(blocks)
         derivatives = rows.derivatives()

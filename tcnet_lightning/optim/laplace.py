@@ -34,7 +34,7 @@ def draw_last_layer(
     noise = prior_root[:, None] * torch.randn(size, count, generator=random).to(prior_root)
     for batch, multiplier in zip(train, multipliers.split([len(batch) for batch in train]), strict=True):
         utilities, features = net.linearised(batch)
-        p, weight = task.probabilities(lambda _, known=utilities: known, _each(batch)).T, batch.weight / unit
+        p, weight = _probabilities(task, utilities, batch).T, batch.weight / unit
         if task.whole_basket:
             variance = p * (1 - p)
         else:
@@ -50,13 +50,13 @@ def draw_last_layer(
 def replicates(net: TCEnsemble, task: ChoiceTask, batch: Batch) -> Tensor:
     """[D, B, L] the probabilities under each draw of the last layer."""
     utilities, features = net.linearised(batch)
-    p = task.probabilities(lambda _: utilities, _each(batch))
+    p = _probabilities(task, utilities, batch)
     shifts = (net.last_layer.draws @ features.flatten(1)).unflatten(1, features.shape[1:])
     if task.whole_basket:
         return (p.T.logit() + shifts).sigmoid().mT
     return (p.T.log() + shifts).softmax(1).mT
 
 
-def _each(batch: Batch) -> Batch:
-    """The batch without its duplicate groups, so that a task asks for the utilities of every situation."""
-    return batch.select(slice(None))
+def _probabilities(task: ChoiceTask, utilities: Tensor, batch: Batch) -> Tensor:
+    """Without the batch's duplicate groups, so that the task expects the utilities of every situation."""
+    return task.probabilities(lambda _: utilities, batch.select(slice(None)))

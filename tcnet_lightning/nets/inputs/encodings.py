@@ -292,7 +292,8 @@ class Encodings(nn.Module):
             customers = torch.cat([batch.customer_history.T[: self.history[1], None], customers])
         features = numbers, _reversed(batch.item_codes), peers
         items += [*self.crowding(*features), self.items(*features)]
-        return Encoded(torch.cat(items), customers, *self.monotone(numbers, peers), offered)
+        monotone, excess = self.monotone(numbers, peers)
+        return Encoded(torch.cat(items), customers, monotone, excess, offered)
 
 
 def _reversed(x: Tensor) -> Tensor:

@@ -46,7 +46,8 @@ class Attention(nn.Module):
         self.project, self.output = Linear(width, 3 * width), Linear(width, width)
 
     def forward(self, x: Tensor, offered: Tensor) -> Tensor:
-        return self.output(self.attend(*self.project(x).unflatten(0, self.shape), offered).flatten(0, 1))
+        query, key, value = self.project(x).unflatten(0, self.shape)
+        return self.output(self.attend(query, key, value, offered).flatten(0, 1))
 
     def maps(self, x: Tensor, offered: Tensor) -> Tensor:
         """[B, heads, from L, to L]."""

@@ -5,6 +5,7 @@ rises as another item's does. Non-negative blend weights keep that, and so does 
 """
 
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -67,14 +68,16 @@ class TCEnsemble(nn.Module):
             raise ChoiceError(f"`members` must be 1 or more, not {shape.members}.")
         self.candidate_flag, self.stop = shape.candidate_flag, shape.stop
         self.baskets = shape.stop or schema.task == "sequential"
-        history = (personal.item_width, personal.customer_width) if personal else (0, 0)
+        history = cast(tuple[int, int], (personal.item_width, personal.customer_width)) if personal else (0, 0)
         self.encodings = inputs = Encodings(schema, shape.item_ids, shape.dropout, shape.ramps, history)
         if not (inputs.id_width or schema.has_item_features):
             raise ChoiceError("All items look alike to TCNet. Give it item_features, or set item_ids to true.")
         sizes = shape.hidden_dim, shape.num_heads, shape.dropout
         options = shape.candidate_flag, shape.linear_attention, self.baskets, shape.stop
-        self.members = nn.ModuleList(Member(inputs, *sizes, *options) for _ in range(shape.members))
-        self.has_logit, self.personal = shape.logit and schema.task != "multi", personal
+        members = [Member(inputs, *sizes, *options) for _ in range(shape.members)]
+        self.members = cast(list[Member], nn.ModuleList(members))
+        self.personal = personal
+        self.has_logit = shape.logit and not shape.stop and (schema.task != "multi" or personal is not None)
         self.logit = MonotoneLogit(schema, shape.item_ids) if self.has_logit and not personal else None
         self.trees = Trees(inputs)
         self.values_per_item = max(len(self.trees.low), shape.members * 3 * shape.hidden_dim)
@@ -116,7 +119,8 @@ class TCEnsemble(nn.Module):
         if not self.baskets:
             return parts
         with full_precision(batch):
-            shifts = torch.stack([net.decoder(items, latents[k], batch) for k, net in enumerate(self.members)])
+            decoders = [net.decoder for net in self.members if net.decoder]
+            shifts = torch.stack([decoder(items, latents[k], batch) for k, decoder in enumerate(decoders)])
         return Parts(F.pad(parts.nets, (0, int(self.stop))) + shifts, parts.logit, parts.trees)
 
     def logit_utilities(self, batch: Batch) -> Tensor:

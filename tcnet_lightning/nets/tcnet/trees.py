@@ -23,8 +23,8 @@ def bilinear_weights(sides: Tensor) -> Tensor:
 def leaf_values(leaves: Tensor, sides: Tensor) -> Tensor:
     """[T, R] the value of each of T trees, from their `leaves` [T, 16] and the rows' `sides` [T, DEPTH, R]."""
     values = leaves.view(-1, 4, 4) @ bilinear_weights(sides[:, :2])
-    values = torch.lerp(*values.chunk(2, 1), sides[:, 3:])
-    return torch.lerp(*values.unbind(1), sides[:, 2])
+    values = values[:, :2].lerp(values[:, 2:], sides[:, 3:])
+    return values[:, 0].lerp(values[:, 1], sides[:, 2])
 
 
 def monotone_leaves(leaves: Tensor, rising: Tensor) -> Tensor:
