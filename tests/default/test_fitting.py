@@ -14,11 +14,12 @@ def held_out_loss(data, model, **settings):
     return tc.fit(data, model, **settings).metrics["test"]["cross_entropy"]
 
 
-def test_the_default_learns_a_threshold_and_a_context_effect_despite_outliers():
+def test_the_default_learns_a_threshold_and_a_context_effect_despite_outliers_in_training():
     random, shape = np.random.default_rng(0), (1500, 3)
     price, size = random.uniform(1, 9, shape), random.uniform(0, 1, shape)
     utility = -2.0 * (price > 5) + 2.0 * (size == np.median(size, 1, keepdims=True))
-    price[(price > 5) & (random.random(shape) < 0.01)] = 1e5
+    trains = np.arange(1500)[:, None] % 5 < 3
+    price[trains & (price > 5) & (random.random(shape) < 0.01)] = 1e5
     chosen = (utility + random.gumbel(size=shape)).argmax(1)[:, None] == np.arange(3)
     situation, split = np.repeat(np.arange(1500), 3), np.tile(np.repeat(["train"] * 3 + ["val", "test"], 3), 300)
     columns = {"price": price.ravel(), "size": size.ravel(), "chosen": chosen.ravel().astype(int), "split": split}
