@@ -26,7 +26,7 @@ from tcnet_lightning.inference.prediction import probabilities
 from tcnet_lightning.runtime.checkpoint import Trained
 
 INTERVAL_ROWS = 300_000  # that the replicates score for one command
-MIN_SAMPLE = 200  # situations
+MIN_SAMPLE = 25  # situations
 
 
 @dataclass(frozen=True)

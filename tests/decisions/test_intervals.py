@@ -59,7 +59,7 @@ def test_a_large_table_gets_exact_figures_and_nearly_the_same_intervals(simple, 
     frame = searches(1500)
     frame[0, "hotel"] = "Inn"
     whole = tc.whatif(simple, frame, change="Inn:price+10%"), tc.whatif(simple, frame, change="price+10%")
-    monkeypatch.setattr(market, "INTERVAL_ROWS", 1)
+    monkeypatch.setattr(market, "INTERVAL_ROWS", 3000)
     sampled = tc.whatif(simple, frame, change="Inn:price+10%"), tc.whatif(simple, frame, change="price+10%")
     assert "of the 1,500 situations" in capsys.readouterr().err
     for first, second, item in zip(whole, sampled, ("Inn", "no_purchase"), strict=True):

@@ -33,7 +33,7 @@ def brute_force(objective, space, problems):
 
 @pytest.mark.parametrize("space", SPACES, ids=str)
 def test_both_searches_equal_brute_force_on_small_cases(space, monkeypatch):
-    monkeypatch.setattr(search, "CELLS", 4096)  # so that the work comes in several blocks
+    monkeypatch.setattr(search, "MAX_CELLS", 4096)  # so that the work comes in several blocks
     monkeypatch.setattr(search, "SMALL_PLANS", 1)  # or the local search would try every plan too
     objective, problems = halo_logit(space.slots, 20, seed=1), np.arange(20)
     best = brute_force(objective, space, problems)
