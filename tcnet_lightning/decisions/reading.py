@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.io.sources import Source
 from tcnet_lightning.data_modules.validation.table import Table
@@ -15,8 +14,6 @@ def read_offers(
 ) -> Table:
     """Read the table of a decision, with the given columns beside the features."""
     table = read_input(trained, source, taken, extra=columns, weight=weight or True, trim=not all_rows)
-    for text in table.notes:
-        console.note(text)
     if not table.weight.sum():
         raise ChoiceError(f"{table.name}: column {table.roles.weight!r} is 0 in every situation.")
     if not len(table.item):

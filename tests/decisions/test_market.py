@@ -110,7 +110,7 @@ def test_keep_applies_where_its_column_is_there_unless_switched_off(train, capsy
         capsys.readouterr()
         result = tc.whatif(run, rows, change="price+1", all_rows=all_rows)
         assert result["share_before"][:-1].sum() == pytest.approx(expected, rel=1e-5)
-        assert ("leave out" in capsys.readouterr().err) == (expected == business)
+        assert capsys.readouterr().err.count("leave out") == (expected == business)
 
 
 def test_a_tables_own_opt_out_counts_once_under_its_id(train):
