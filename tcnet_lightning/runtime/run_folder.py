@@ -45,7 +45,8 @@ class RunFolder:
         """Every file that a run may write."""
         tables = self.split, self.epochs, self.threshold_curve
         figures = (self.figures / name for name in ("attention.png", "threshold.png"))
-        return [self.config, self.summary, self.best, self.last, self.metrics, *tables, *figures, *self.path.glob(f"*{frames.ENDING}")]
+        saved_frames = self.path.glob(f"*{frames.ENDING}")
+        return [self.config, self.summary, self.best, self.last, self.metrics, *tables, *figures, *saved_frames]
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> Self:
@@ -104,9 +105,7 @@ class RunFolder:
             # `begin` writes the summary first, so one of ours may be left from a run that was killed at once.
             ours = self.summary.is_file() and self.summary.read_bytes().startswith(b'{\n  "digest"')
             if found := [path.name for path in self.files() if path.exists() and not (ours and path == self.summary)]:
-                raise ChoiceError(
-                    f"{self.path} already holds {format_list(found)}. {advice}"
-                )
+                raise ChoiceError(f"{self.path} already holds {format_list(found)}. {advice}")
             return
         if not self.summary.exists():
             raise ChoiceError(f"{self.path} already holds a {self.config.name}, which a run would replace. {advice}")
@@ -143,9 +142,7 @@ def _read_json(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError) as error:
-        raise ChoiceError(
-            f"{path} is damaged. Delete it and repeat the run's `fit`."
-        ) from error
+        raise ChoiceError(f"{path} is damaged. Delete it and repeat the run's `fit`.") from error
 
 
 def _flat(config: Any, prefix: str = "") -> dict[str, Any]:
