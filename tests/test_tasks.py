@@ -8,11 +8,17 @@ import pytest
 import torch
 
 import tcnet_lightning as tc
-from tcnet_lightning.catalogue import CLASSES
 from tests import shopping
 from tests.shopping import baskets, fit, paper_net, scores_at, with_predictions
+from tests.test_lightning import MODELS
 
-MODELS = [name for name, module in CLASSES.items() if module.startswith("models.") and name != "ChoiceModel"]
+SETTINGS = {
+    "stop": {"head": "stop", "samples": 16},
+    "NestedLogit": {"nests": {"drinks": ["coffee", "tea"]}},
+    "MixedLogit": {"random": {"price": "normal"}, "draws": 50},
+}
+REFUSED = dict.fromkeys(["MNL", "MixedMNL", "DLCL"], ("multi",))
+REFUSED |= dict.fromkeys(["NestedLogit", "MixedLogit", "LatentClass"], ("sequential", "multi"))
 FRAME = baskets(600)
 SHELF = pl.DataFrame({"basket": 1, "good": shopping.GOODS, "price": 3.0, "cart": [0, 0, 0, 0, 1]})
 
@@ -35,11 +41,11 @@ def runs(tmp_path_factory):
 
 @pytest.mark.parametrize(("name", "task"), [*product(MODELS, ["single", "sequential", "multi"]), ("TCNet", "stop")])
 def test_every_model_trains_on_its_tasks_and_refuses_the_others(name, task):
-    model = {"class_path": name, "init_args": {"head": "stop", "samples": 16} if task == "stop" else {}}
+    model = {"class_path": name, "init_args": SETTINGS.get("stop" if task == "stop" else name, {})}
     frame = baskets(100).with_columns(bought=(pl.col("price") == pl.col("price").min().over("basket")).cast(int))
     frame, task = steps(frame) if task == "single" else frame, task.replace("stop", "multi")
-    if task == "multi" and name in ("MNL", "MixedMNL", "DLCL"):
-        with pytest.raises(tc.ChoiceError, match="cannot serve the task `multi`"):
+    if task in REFUSED.get(name, ()):
+        with pytest.raises(tc.ChoiceError, match=f"cannot serve the task `{task}`"):
             fit(frame, model, "run", task)
         return
     run = fit(frame, model, "run", task, epochs=3, batch_size=12, training={"learning_rate": 0.02})

@@ -117,6 +117,7 @@ def build_graph(module: OneSituation) -> onnx.ModelProto:
         dynamic_shapes={"columns": tuple({0: rows} for _ in inputs)},
         input_names=[f"input {position}" for position in range(len(inputs))],
         output_names=[OUTPUT],
+        optimize=False,  # onnxscript confuses two clamps of one tensor, and onnxruntime optimises a graph anyway
         verbose=False,
     )
     assert program is not None
