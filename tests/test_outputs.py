@@ -50,16 +50,41 @@ def test_a_catalogue_given_for_prediction_protects_both(shop):
 def test_inputs_are_protected_and_earlier_results_are_not(shop):
     trained = tc.load(shop / "run")
     Path("parts").mkdir()
-    for path in "history.csv", "old.csv", shop / "run/old.csv":
+    for path in "history.csv", "old.csv":
         Path(path).touch()
     inputs = [pl.DataFrame(), None, "history.csv", "parts"]
     for path in Path("history.csv").absolute(), "parts/more.parquet":
         with pytest.raises(tc.ChoiceError, match="is the input"):
             check_outputs(trained, inputs, table=path)
-    for path in "old.csv", shop / "run/old.csv":
-        check_outputs(trained, inputs, table=path, plot="new.png")
+    check_outputs(trained, inputs, table="old.csv", plot="new.png")
     with pytest.raises(tc.ChoiceError, match=r"must end in \.png"):
         check_outputs(trained, inputs, plot="plot.csv")
+
+
+@pytest.mark.parametrize("name", ["p.csv", "results/p.parquet"])
+def test_in_a_runs_folder_only_an_unedited_result_is_replaced(shop, name):
+    run = Path(shutil.copytree(shop / "run", "run"))
+    for receipts in [1], [1, 2]:
+        tc.predict(run, {"receipt": receipts, "item": "a"}, output=run / name)
+    result = (pl.read_csv if name == "p.csv" else pl.read_parquet)(run / name)
+    assert len(result) == 6
+    (run / name).write_text(mine := result.with_columns(probability=0).write_csv())
+    for model in run, shop / "run":
+        with pytest.raises(tc.ChoiceError, match="no earlier result"):
+            tc.predict(model, shop / "till.csv", output=run / name)
+    assert (run / name).read_text() == mine
+
+
+def test_a_released_runs_results_are_replaced(shop):
+    run = Path(shutil.copytree(Path(__file__).parent / "released/format1/layouts/finished_run", "run"))
+    (run / "explain").mkdir()
+    for name, header in {"p.csv": "trip,mode,probability", "explain/pairs.csv": "a,b", "notes.csv": "a,b"}.items():
+        (run / name).write_text(f"{header}\n")
+    trained = tc.load(run)
+    check_outputs(trained, table=run / "p.csv")
+    check_outputs(trained, table=run / "explain/pairs.csv")
+    with pytest.raises(tc.ChoiceError, match="no earlier result"):
+        check_outputs(trained, table=run / "notes.csv")
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")

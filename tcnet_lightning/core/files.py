@@ -1,5 +1,6 @@
 """Files that are whole or absent, and the per-user cache."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from platformdirs import user_cache_path
 from tcnet_lightning.core.errors import ChoiceError
 
 PACKAGE = Path(__file__).parents[1]
+WRITTEN = ".written"
+"""In a folder that has this file, it lists the checksums of all that `atomic` has written there and below."""
 
 
 def cache_dir() -> Path:
@@ -34,11 +37,19 @@ def atomic(path: Path) -> Iterator[Path]:
             yield scratch
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
+            for record in filter(Path.is_file, (folder / WRITTEN for folder in scratch.resolve().parents)):
+                with record.open("a") as lines:
+                    lines.write(f"{checksum(scratch)}\n")
             scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise ChoiceError(f"Could not write {path}: {error.strerror or error}.") from error
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def write_text(path: Path, text: str) -> None:
