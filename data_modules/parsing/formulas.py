@@ -44,7 +44,8 @@ def compute(
 ) -> dict[str, pl.Series]:
     """The derived columns and their inputs, from a table as `typed` and with its numbers `respelt`.
 
-    Each input has the type of its format, whatever this table holds. In `format1`, 007 was 7 and no text was NULL.
+    Each input has the type of its format, whatever this table holds. In `format1`, 007 was 7, no text was NULL,
+    and a formula such as `first_value(price)` could read other rows.
     """
     results, empty = {}, "" if format1 else None
     if format1:
@@ -52,7 +53,7 @@ def compute(
     for column, text in derive.items():
         used = inputs(column, text)
         try:
-            as_text = _text_inputs(column, text, tuple(formats[source] for source in used))
+            as_text = _text_inputs(column, text, tuple(formats[source] for source in used), format1)
             values = [_text(typed[c], empty) if c in as_text else _numbers(respelt[c], name) for c in used]
             results[column] = evaluate(parse(column, text), typed.with_columns(values)).alias(column)
         except pl.exceptions.PolarsError as error:
@@ -70,7 +71,7 @@ def evaluate(formula: pl.Expr, table: pl.DataFrame) -> pl.Series:
 
 
 @lru_cache(maxsize=1024)
-def _text_inputs(column: str, text: str, formats: tuple[ColumnFormat, ...]) -> frozenset[str]:
+def _text_inputs(column: str, text: str, formats: tuple[ColumnFormat, ...], format1: bool) -> frozenset[str]:
     """The text columns, and those flags, amounts or codes that the formula treats as text, as in `member = 'Y'`."""
     formula, used = parse(column, text), dict(zip(inputs(column, text), formats, strict=True))
     always = frozenset(source for source, form in used.items() if form.kind == "text")
@@ -87,7 +88,7 @@ def _text_inputs(column: str, text: str, formats: tuple[ColumnFormat, ...]) -> f
             except pl.exceptions.PolarsError as error:
                 errors.append(error)
                 continue
-            if not _is_row_wise(formula, schema):
+            if not format1 and not _is_row_wise(formula, schema):
                 raise ChoiceError(
                     f"`derive` for {column!r} must be an expression of one row's columns. One over several rows "
                     "would mean something else in each table to predict on."
