@@ -15,6 +15,7 @@ from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.schema import Schema, Task
 from tcnet_lightning.data_modules.base import ChoiceData
+from tcnet_lightning.data_modules.facts import TableFacts
 from tcnet_lightning.data_modules.storage.store import Store
 from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.models.warm_start import WarmStart
@@ -126,7 +127,11 @@ class ModelDefinition(LightningModule):
 
     def _as_start(self) -> WarmStart:
         self.require_trained()
-        return WarmStart(objects.describe_model(self), self.architecture, copy.deepcopy(self.net).cpu(), self.task)
+        net = copy.deepcopy(self.net).cpu()
+        return WarmStart(objects.describe_model(self), self.architecture, net, self.task, self._training_facts())
+
+    def _training_facts(self) -> TableFacts:
+        return TableFacts.from_json(self.trained_on["remembered"]) if self.trained_on else TableFacts()
 
     def starting_point(self) -> WarmStart | None:
         """What the next fit starts from. A model that is trained already starts from its own weights."""
@@ -155,7 +160,7 @@ class ModelDefinition(LightningModule):
         start, architecture = self.starting_point(), None
         if start:
             directions = data.summary["directions"]  # only the data's own schema comes with this note
-            data.use_schema(start.extend(data.schema))
+            data.use_schema(start.extend(data.schema, data.facts))
             data.summary = data.summary | {"directions": directions}
             architecture = start.architecture if start.description == objects.describe_model(self) else None
         self.initialised_from, self.trained_on = start, None
@@ -170,6 +175,7 @@ class ModelDefinition(LightningModule):
     def serve(self, data: ChoiceData) -> None:
         """Have the data give batches as this model needs them: with its scaling, its codes and its history."""
         data.use_schema(self.schema)
+        self._training_facts().refuse_other_units(data.facts)
         data.net = self.net
         data.use_store(self.with_history(data.store))
 

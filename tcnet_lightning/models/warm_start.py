@@ -7,15 +7,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.core.schema import CategoricalFeature, NumericFeature, Schema
 from tcnet_lightning.data_modules.base import ChoiceData
+from tcnet_lightning.data_modules.facts import TableFacts
 from tcnet_lightning.data_modules.validation.item_ids import respelt
 from tcnet_lightning.models import distillation
+from tcnet_lightning.nets.parts import spread
 from tcnet_lightning.tasks.base import ChoiceTask
 
 Labels = Sequence[str]
 MAX_SHARE_OUTSIDE = 0.1  # of a feature's quantiles beyond its old range, before it gets new knots
+MAX_SPREAD_RATIO = 10  # beyond it, a feature is taken to be in another unit
 
 
 @dataclass(frozen=True)
@@ -26,13 +30,15 @@ class WarmStart:
     architecture: dict[str, Any]
     net: nn.Module
     task: ChoiceTask
+    facts: TableFacts  # of its training table
 
     @property
     def schema(self) -> Schema:
         return self.task.schema
 
-    def extend(self, new: Schema) -> Schema:
+    def extend(self, new: Schema, facts: TableFacts) -> Schema:
         """The new data's schema, with the scaling and the codes that the weights were trained on."""
+        self.facts.refuse_other_units(facts)
         old = self.schema
         if old.no_purchase != new.no_purchase:
             raise ChoiceError("A warm start needs the same `no_purchase` setting as the model that it starts from.")
@@ -137,8 +143,16 @@ def _extend_numbers(old: Sequence[NumericFeature], new: Sequence[NumericFeature]
     by_label, kept = {number.label: number for number in new}, []
     for number in old:
         now = by_label.pop(number.label, number)
-        was_constant = len(number.knots) == 1
-        kept.append(now if was_constant else replace(number, knots=_knots(number, now), direction=now.direction))
+        ratio = now.scale * spread(now) / (number.scale * spread(number))
+        if len(number.knots) == 1:
+            kept.append(now)
+        elif min(len(number.knots), len(now.knots)) > 2 and not 1 / MAX_SPREAD_RATIO < ratio < MAX_SPREAD_RATIO:
+            console.note(
+                f"{now.name} varies {ratio:.3g} times as much as before, as in another unit. It is scaled anew."
+            )
+            kept.append(now)
+        else:
+            kept.append(replace(number, knots=_knots(number, now), direction=now.direction))
     return (*kept, *by_label.values())
 
 

@@ -43,6 +43,21 @@ def test_the_other_models_keep_most_weights(name, capsys):
     assert int(notes.split("Warm start: ")[1].split("%")[0]) > 95
 
 
+def test_a_feature_in_another_unit_is_refused_or_scaled_anew(capsys):
+    def priced(currency):
+        return JANUARY.with_columns(cost=pl.format(f"{currency} {{}}", "cost"))
+
+    old = tc.fit(data(priced("CHF")), "DeepMNL", trainer={"max_epochs": 2})
+    with pytest.raises(tc.ChoiceError, match="'cost' is in 'EUR', but the model was trained on 'CHF'"):
+        tc.fit(data(priced("EUR")), init_from=old)
+    with pytest.raises(tc.ChoiceError, match="'cost' is in 'EUR'"):
+        tc.load(old).model.serve(data(priced("EUR")))
+    in_hours = JANUARY.with_columns(pl.col("time") / 60)
+    new = tc.fit(data(in_hours), init_from=old, **STILL)
+    assert "time varies 0.0167 times as much" in capsys.readouterr().err
+    np.testing.assert_allclose(probabilities(new, in_hours), probabilities(old), atol=1e-4)
+
+
 def test_a_new_item_and_a_new_feature_are_learnt():
     old = tc.fit(data(JANUARY), "DeepMNL", trainer={"max_epochs": 3})
     loved = trips(400, seed=2).with_columns(pl.col("mode").replace({"bike": "scooter"}), hint=pl.col("cost") ** 2)
