@@ -166,7 +166,8 @@ def _spelling(mark: str) -> str:
 
 
 def _marks_shown(values: pl.Series) -> set[str]:
-    digits = values.to_frame().select(units.split(pl.first())[0]).to_series()
+    shapes = values.str.replace_all("[3-9]", "2").unique()  # far fewer than the values; m2 stays a unit
+    digits = shapes.to_frame().select(units.split(pl.first())[0]).to_series()
     fits = {mark: digits.str.contains(_spelling(mark)) for mark in OTHER_MARK}
     return {mark for mark, other in OTHER_MARK.items() if (fits[mark] & ~fits[other]).any()}
 

@@ -21,7 +21,8 @@ def read_columns(
     """The columns wanted as labels, and those wanted as numbers.
 
     Ten million rows of text do not fit in memory, so numbers are parsed as they stream by. A column with a cell
-    that is no plain number is read again, and comes back as `Labels` for a closer look at its distinct values.
+    that is no plain number comes back as `Labels`, for a closer look at its distinct values. Unless its first rows
+    show such a cell, it is read twice.
     """
     with reading(rows.name):
         small = rows.frame.head(SMALL_TABLE).collect()
@@ -36,17 +37,21 @@ def read_columns(
             cell = pl.col(name)
             return cell.cast(pl.Float64, strict=False).is_null() & cell.is_not_null() & ~cell.is_in(PLAINLY_MISSING)
 
-        text = [name for name in as_numbers if kinds[name] == pl.String]
+        text = [
+            name for name in as_numbers if kinds[name] == pl.String and not small.select(doubtful(name).any()).item()
+        ]
         plain = text + [name for name in as_numbers if cells.is_number(kinds[name])]
+        worded = [name for name in as_numbers if name not in plain]
         first, parsed = _stream(
             rows.frame,
-            [compact(name).alias(f"label:{name}") for name in as_labels]
+            [compact(name).alias(f"label:{name}") for name in dict.fromkeys([*as_labels, *worded])]
             + [doubtful(name).alias(f"doubt:{name}") for name in text],
             plain,
         )
-        again = [name for name in as_numbers if name not in plain or (name in text and first[f"doubt:{name}"].any())]
+        again = [name for name in text if first[f"doubt:{name}"].any()]
         second = rows.frame.select(map(compact, again)).collect(engine="streaming") if again else pl.DataFrame()
-    numbers = {name: cells.labels(second[name]) if name in again else parsed[name] for name in as_numbers}
+    unparsed = {name: first[f"label:{name}"] for name in worded} | second.to_dict()
+    numbers = {name: cells.labels(unparsed[name]) if name in unparsed else parsed[name] for name in as_numbers}
     return {name: first[f"label:{name}"] for name in as_labels}, numbers
 
 
