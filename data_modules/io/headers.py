@@ -43,15 +43,13 @@ class RawTable:
     @classmethod
     def of(cls, frame: pl.LazyFrame | pl.DataFrame, header: Sequence[str] | None = None) -> "RawTable":
         kinds = frame.collect_schema()
-        durations = {at for at, kind in enumerate(kinds.values()) if kind == pl.Duration}
-
-        def column(at: int) -> pl.Expr:
-            return pl.nth(at).dt.total_seconds(fractional=True) if at in durations else pl.nth(at)
+        if pl.Duration in kinds.dtypes():
+            frame = frame.with_columns(pl.col(pl.Duration).dt.total_seconds(fractional=True))
 
         def read(places: Mapping[str, int]) -> pl.LazyFrame:
-            if isinstance(frame, pl.DataFrame) and not durations:  # a query would cost more than the whole table
+            if isinstance(frame, pl.DataFrame):  # a query would cost more than the whole table
                 return pl.DataFrame([frame.to_series(at).alias(name) for name, at in places.items()]).lazy()
-            return frame.lazy().select(column(at).alias(name) for name, at in places.items())
+            return frame.lazy().select(pl.nth(at).alias(name) for name, at in places.items())
 
         return cls(header or kinds.names(), read)
 
@@ -104,7 +102,7 @@ def locate(name: str, table: RawTable, required: Sequence[str], optional: Sequen
     return places
 
 
-def without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
+def filled_rows(frame: pl.DataFrame) -> pl.DataFrame:
     def empty(cells: pl.Expr) -> pl.Expr:
         return cells.cast(pl.String).str.strip_chars().fill_null("") == ""
 

@@ -6,15 +6,13 @@ from urllib.parse import unquote
 
 import polars as pl
 
-from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.errors import ChoiceError, first_line
 from tcnet_lightning.data_modules.io.frames import as_polars
 
 PREFIX = "hf://"
 REVISION = r"refs/(?:pr|convert)/[^/]+|[^/]+"
 ADDRESS = re.compile(rf"hf://(?:datasets/)?([^/@]+/[^/@]+)(?:@({REVISION}))?(?:/(.+))?")
-FILE = re.compile(
-    r"/|\.(csv|tsv|tab|txt|dat|gz|bz2|zip|parquet|feather|arrow|xls.?|ods|dta|sav|jsonl?)$", re.IGNORECASE
-)
+FILE = re.compile(r"(?i)/|\.(csv|tsv|tab|txt|dat|gz|bz2|zip|parquet|feather|arrow|xls.?|ods|dta|sav|jsonl?)$")
 
 
 def fetch(address: str) -> Path | pl.DataFrame:
@@ -30,7 +28,7 @@ def fetch(address: str) -> Path | pl.DataFrame:
             return Path(hf_hub_download(repo, part, repo_type="dataset", revision=revision))
         splits = load_dataset(repo, part, revision=revision)
     except Exception as error:  # these libraries raise many kinds, with no base in common
-        raise ChoiceError(f"{address} cannot be fetched: {str(error).strip().partition(chr(10))[0]}") from error
+        raise ChoiceError(f"{address} cannot be fetched: {first_line(error)}") from error
     frames = {str(name): as_polars(split) for name, split in splits.items()}
     return pl.concat(
         frame if "split" in frame.columns else frame.with_columns(split=pl.lit(name)) for name, frame in frames.items()

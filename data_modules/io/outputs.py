@@ -1,18 +1,16 @@
 """Result tables, written to files and handed back as data frames."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias, Union
+from typing import TypeAlias
 
 import numpy as np
+import pandas as pd
 import polars as pl
 
-from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.errors import ChoiceError, first_line
 from tcnet_lightning.core.files import atomic
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-Result: TypeAlias = Union[pl.DataFrame, "pd.DataFrame"]
+Result: TypeAlias = pl.DataFrame | pd.DataFrame
 
 TABLE_ENDINGS = (".csv", ".parquet")
 FORMULA_START = r"^\s*[=+@-]"
@@ -35,17 +33,15 @@ def deliver(
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return frame
     result = frame.to_pandas(use_threads=False)
-    if rows is not None and isinstance(source, type(result)):
+    if rows is not None and isinstance(source, pd.DataFrame):
         # A level with a column's name would make `groupby` ambiguous.
         names = [None if name in frame.columns else name for name in source.index.names]
         result.index = _index_at(source.index, rows).set_names(names)
     return result
 
 
-def _index_at(index: "pd.Index", rows: np.ndarray) -> "pd.Index":
+def _index_at(index: pd.Index, rows: np.ndarray) -> pd.Index:
     """Added rows get labels that the input lacks, so that assigning the result to a column of it drops them."""
-    import pandas as pd
-
     added = rows == ADDED_ROW
     if not added.any():
         return index[rows]
@@ -69,7 +65,7 @@ def write_table(frame: pl.DataFrame, path: str | Path) -> None:
             else:
                 _without_formulas(frame).write_csv(scratch)
         except pl.exceptions.ComputeError as error:  # how the Parquet writer reports a full disk
-            raise ChoiceError(f"Could not write {path}: {str(error).splitlines()[0]}.") from error
+            raise ChoiceError(f"Could not write {path}: {first_line(error)}.") from error
 
 
 def _without_formulas(frame: pl.DataFrame) -> pl.DataFrame:

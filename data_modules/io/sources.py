@@ -1,6 +1,7 @@
 """Files, data frames and data sets as lazy polars frames."""
 
 import csv
+import hashlib
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +15,7 @@ import pyarrow as pa
 import xxhash
 
 from tcnet_lightning.core import console
-from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.errors import ChoiceError, first_line
 from tcnet_lightning.data_modules.io import frames, hub
 from tcnet_lightning.data_modules.io.formats import open_file, parts_of
 from tcnet_lightning.data_modules.io.frames import as_polars as as_polars
@@ -80,8 +81,7 @@ def digest(paths: Sequence[Source]) -> str:
             for path in _files(local):
                 total.update(b"" if path == local else bytes(path.relative_to(local)))
                 with reading(str(source)), path.open("rb") as file:
-                    while block := file.read(1 << 20):
-                        total.update(block)
+                    hashlib.file_digest(file, lambda: total)  # type: ignore[arg-type, return-value]
         else:
             for block in frames.content(as_polars(local)):
                 total.update(block)
@@ -107,8 +107,7 @@ def reading(name: str) -> Iterator[None]:
     except (IsADirectoryError, PermissionError) as error:
         raise ChoiceError(f"{name} cannot be read: {error.strerror or error}.") from error
     except DAMAGE as error:
-        reason = str(error).strip().partition("\n")[0]
-        raise ChoiceError(f"{name} cannot be read. Is it cut off or damaged?\n  {reason}") from error
+        raise ChoiceError(f"{name} cannot be read. Is it cut off or damaged?\n  {first_line(error)}") from error
 
 
 def collect(frame: pl.LazyFrame, name: str) -> pl.DataFrame:

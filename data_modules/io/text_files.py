@@ -1,11 +1,9 @@
 """CSV and its relatives. They stream through Arrow, which refuses a row of the wrong length and maps nothing."""
 
-import codecs
 import csv
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from statistics import median
@@ -13,18 +11,11 @@ from typing import Any
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.csv
 from polars.io.plugins import register_io_source
+from pyarrow import csv as arrow
 
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.data_modules.io.headers import (
-    TOP_ROWS,
-    RawTable,
-    ReadOptions,
-    find_header,
-    held,
-    without_empty_rows,
-)
+from tcnet_lightning.data_modules.io.headers import TOP_ROWS, RawTable, ReadOptions, filled_rows, find_header, held
 
 BLOCK = 1 << 20
 DELIMITERS = ",;|\t"
@@ -43,14 +34,9 @@ def open_text(
     """A text table, whose cells stay as typed. The rows of a `ragged` one may have any length."""
     encoding, notes = None, []
     if (ending := _end_if_utf8(opener)) is None:
-        text, encoding = _decode(opener().read(), name, expected := form.encoding or usual.encoding)
-        if encoding != expected and (accent := re.search(rb"[\x80-\xff]", text)):
-            around = text[max(accent.start() - 20, 0) : accent.start() + 40].decode(errors="ignore")
-            word = re.findall(r"\w*[^\x00-\x7f]\w*", around)[0]
-            notes.append(f"{name} is read as {encoding}. If {word!r} looks wrong, set `encoding`.")
-        opener, ending = partial(pa.BufferReader, text), text[-BLOCK:]
-    top = opener().read(BLOCK).decode(errors="ignore")
-    lines = list(islice(io.StringIO(top.removeprefix("\ufeff"), newline=""), TOP_ROWS))
+        text, encoding, notes = _decode(opener().read(), name, form.encoding or usual.encoding)
+        opener, ending = partial(pa.BufferReader, text.encode()), text[-BLOCK:]
+    lines = list(islice(_as_text(opener()), TOP_ROWS))
     if not "".join(lines).strip():
         raise ChoiceError(f"{name} is empty.")
 
@@ -59,57 +45,58 @@ def open_text(
     reader = _split(lines, delimiter, quote)
     rows, ends = zip(*((row, reader.line_num) for row in reader), strict=True)
     header, first = find_header(rows, wanted, form)
-    lines_above = ends[first - 1] if first else 0
-    skipped = len(codecs.BOM_UTF8) * top.startswith("\ufeff") + len("".join(lines[:lines_above]).encode())
+    skipped = ends[first - 1] if first else 0
     found = ReadOptions(encoding=encoding, delimiter=delimiter)
+    if not ending.endswith(("\n", "\r")):
+        notes.append(_check_ending(name, ending.splitlines(), None if ragged else delimiter, quote))
 
-    def body() -> pa.NativeFile:
-        stream = opener()
-        stream.read(skipped)
-        return stream
-
-    if not ending.endswith((b"\n", b"\r")):
-        notes.append(
-            _check_ending(name, ending.decode(errors="ignore").splitlines(), None if ragged else delimiter, quote)
-        )
     if ragged:
         if not form.delimiter and delimiter != usual.delimiter and not (first and len(header) > 1):
             _check_unrivalled(delimiter, lines, name)
-        return RawTable(header, partial(_read_ragged, body().read().decode(), delimiter, quote), found, notes)
+        cells = pa.array(_split(islice(_as_text(opener()), skipped, None), delimiter, quote, strict=True))
+        return RawTable(header, partial(_read_ragged, pl.Series(cells)), found, notes)
     if not (data := [row for row in rows[first:] if any(row)]):
         return RawTable.of(pl.LazyFrame(schema=dict.fromkeys(map(str, range(len(header))), pl.String)), header)
     # R's write.table starts each row with a name that the header lacks. A stray comma must not pass for that.
     named = all(len(row) == len(header) + 1 and row[-1] for row in data[: TOP_ROWS // 2]) and first > 0
-    if named and len({row[0] for row in data}) == len(data) and (delimiter != "," or lines[lines_above][0] == quote):
+    if named and len({row[0] for row in data}) == len(data) and (delimiter != "," or lines[skipped][0] == quote):
         header = ["", *header]
     # Some programs end each row, or only the header, with a delimiter.
     width = len(header) if any([*header[len(data[0]) :], *data[0][len(header) :]]) else len(data[0])
-    return RawTable(header[:width], _Body(name, body, width, delimiter, quote, lines_above).read, found, notes)
+    blocks = partial(_blocks, opener, name, skipped, width, delimiter, quote)
+    return RawTable(header[:width], partial(_scan, blocks), found, notes)
 
 
-def _end_if_utf8(opener: Opener) -> bytes | None:
+def _as_text(stream: pa.NativeFile) -> io.TextIOWrapper:
+    return io.TextIOWrapper(stream, "utf-8-sig", newline="")
+
+
+def _end_if_utf8(opener: Opener) -> str | None:
     """The whole file counts, because its first accent may come after a gigabyte."""
-    decoder, ending = codecs.getincrementaldecoder("utf-8")(), b""
-    with opener() as stream:
-        while block := stream.read(BLOCK):
-            try:
-                if block[:100].count(0) > 10:  # UTF-16 without its mark
-                    return None
-                decoder.decode(block)
-            except UnicodeDecodeError:
-                return None
-            ending = block
-    return None if decoder.getstate()[0] else ending
-
-
-def _decode(raw: bytes, name: str, encoding: str | None) -> tuple[bytes, str]:
-    """The text as UTF-8, and the encoding that it had. Zero bytes mean UTF-16, whatever was expected."""
-    if not encoding or (b"\0" in raw) != bool(re.search("utf.?(16|32)", encoding.lower())):
-        encoding = _guess_encoding(raw, name)
+    ending = ""
     try:
-        return raw.decode(encoding).encode(), encoding
+        for ending in iter(partial(_as_text(opener()).read, BLOCK), ""):
+            if ending[:100].count("\0") > 10:  # UTF-16 without its mark
+                return None
+    except UnicodeDecodeError:
+        return None
+    return ending
+
+
+def _decode(raw: bytes, name: str, expected: str | None) -> tuple[str, str, list[str]]:
+    """The text, its encoding, and a note if that is a guess. Zero bytes mean UTF-16, whatever was expected."""
+    fits = expected and (b"\0" in raw) == bool(re.search("utf.?(16|32)", expected.lower()))
+    encoding = expected if expected and fits else _guess_encoding(raw, name)
+    try:
+        text = raw.decode(encoding)
     except (UnicodeError, LookupError) as error:
         raise ChoiceError(f"{name} is cut off, or needs another `encoding`: {error}.") from error
+    word = None if fits else re.search(r"\b\w*[^\x00-\x7f]\w*", text)
+    return (
+        text,
+        encoding,
+        [f"{name} is read as {encoding}. If {word[0]!r} looks wrong, set `encoding`."] if word else [],
+    )
 
 
 def _guess_encoding(raw: bytes, name: str) -> str:
@@ -117,11 +104,10 @@ def _guess_encoding(raw: bytes, name: str) -> str:
 
     accented = b"\n".join(islice((line for line in io.BytesIO(raw) if not line.isascii()), TOP_ROWS))
     matches = from_bytes(raw if b"\0" in raw else accented, cp_isolation=WINDOWS_ENCODINGS, threshold=0.5)
-    # A few accents fit many code pages equally well, and of those the Western one is by far the commonest.
-    match = next((match for match in matches if "cp1252" in match.could_be_from_charset), matches.best())
-    if match is None:
+    if (best := matches.best()) is None:
         raise ChoiceError(f"{name} is damaged, needs its `encoding` set, or is in no format that can be read.")
-    return "cp1252" if "cp1252" in match.could_be_from_charset else match.encoding
+    # A few accents fit many code pages equally well, and of those the Western one is by far the commonest.
+    return "cp1252" if any("cp1252" in match.could_be_from_charset for match in matches) else best.encoding
 
 
 def _split(lines: Iterable[str], delimiter: str, quote: str, strict: bool = False) -> Any:
@@ -174,9 +160,8 @@ def _check_ending(name: str, lines: Sequence[str], delimiter: str | None, quote:
     return f"{name} ends without a line break. Check that it is not cut off: {last_line[-40:]!r}"
 
 
-def _read_ragged(text: str, delimiter: str, quote: str, places: Mapping[str, int]) -> pl.LazyFrame:
+def _read_ragged(rows: pl.Series, places: Mapping[str, int]) -> pl.LazyFrame:
     """The last of the columns read is a list: its cell and all that follow."""
-    rows = pl.Series(pa.array(_split(io.StringIO(text, newline=""), delimiter, quote, strict=True)))
     last, row = max(places.values()), pl.first().list
     frame = pl.LazyFrame(rows.cast(pl.List(pl.String))).filter(row.join("").str.strip_chars() != "")
     return frame.select(
@@ -184,75 +169,57 @@ def _read_ragged(text: str, delimiter: str, quote: str, places: Mapping[str, int
     )
 
 
-@dataclass(frozen=True)
-class _Body:
-    """The rows below a header, read afresh each time that their lazy frame is collected."""
+def _scan(blocks: Callable[[list[str]], Iterator[pl.DataFrame]], places: Mapping[str, int]) -> pl.LazyFrame:
+    """A lazy frame that reads the file afresh each time that it is collected."""
+    names = [str(at) for at in dict.fromkeys(places.values())]
 
-    name: str
-    opener: Opener
-    width: int
-    delimiter: str
-    quote: str
-    lines_above: int
+    def source(columns: list[str] | None, keep: pl.Expr | None, most: int | None, _: Any) -> Iterator[pl.DataFrame]:
+        for frame in blocks(names):
+            if most is not None:
+                frame, most = frame.head(most), max(most - len(frame), 0)
+            yield (frame if keep is None else frame.filter(keep)).select(names if columns is None else columns)
+            if most == 0:
+                return
 
-    def read(self, places: Mapping[str, int]) -> pl.LazyFrame:
-        names = [str(at) for at in dict.fromkeys(places.values())]
+    frame = register_io_source(source, schema=dict.fromkeys(names, pl.String))
+    return frame.select(pl.col(str(at)).alias(name) for name, at in places.items())
 
-        def source(columns: list[str] | None, keep: pl.Expr | None, most: int | None, _: Any) -> Iterator[pl.DataFrame]:
-            for frame in self._blocks(names):
-                if most is not None:
-                    frame, most = frame.head(most), max(most - len(frame), 0)
-                yield (frame if keep is None else frame.filter(keep)).select(names if columns is None else columns)
-                if most == 0:
-                    return
 
-        frame = register_io_source(source, schema=dict.fromkeys(names, pl.String))
-        return frame.select(pl.col(str(at)).alias(name) for name, at in places.items())
+def _blocks(
+    opener: Opener, name: str, skipped: int, width: int, delimiter: str, quote: str, columns: list[str]
+) -> Iterator[pl.DataFrame]:
+    """The rows below the header, in columns that are named by their position."""
+    uneven: list[Any] = []
 
-    def _blocks(self, names: list[str]) -> Iterator[pl.DataFrame]:
-        odd_rows: list[Any] = []
+    def judge(row: Any) -> str:
+        if not row.text.strip(f' \t\x1a"{delimiter}'):
+            return "skip"
+        uneven.append(row)
+        return "error"
 
-        def on_uneven_row(row: Any) -> str:
-            if not row.text.strip(f' \t\x1a"{self.delimiter}'):
-                return "skip"
-            odd_rows.append(row)
-            return "error"
-
-        every = [str(at) for at in range(self.width)]
-        names = list(dict.fromkeys([every[0], *names, every[-1]]))
-        options = {
-            "read_options": pyarrow.csv.ReadOptions(use_threads=False, block_size=BLOCK, column_names=every),
-            "parse_options": pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter,
-                quote_char=self.quote,
-                newlines_in_values=True,
-                invalid_row_handler=on_uneven_row,
-            ),
-            "convert_options": pyarrow.csv.ConvertOptions(
-                check_utf8=False,
-                column_types=dict.fromkeys(names, pa.string()),
-                include_columns=names,
-                null_values=[""],
-                strings_can_be_null=True,
-            ),
-        }
-        last_cell = ""
-        try:
-            blocks = iter(pyarrow.csv.open_csv(self.opener(), **options))
-            count = 1  # for a look at the first rows; after that, Arrow is fastest on small blocks and polars on many
-            while several := list(islice(blocks, count)):
-                count = 16
-                if len(frame := pl.DataFrame(pa.concat_batches(several))):
-                    last_cell = frame[every[-1]][-1] or ""
-                    yield without_empty_rows(frame)
-        except pa.ArrowInvalid as error:
-            if not odd_rows:
-                raise
-            row = odd_rows[0]
-            cause = "Is the file cut off?" if row.actual_columns < self.width else "Does a cell lack its quotes?"
-            raise UnevenRows(
-                f"{self.name}: row {row.number + self.lines_above:,} has {row.actual_columns} cells where the header "
-                f"has {self.width}. {cause}\n  {row.text[:100]!r}"
-            ) from error
-        if last_cell.endswith(("\n", "\r")):  # Arrow lets an open quote run to the end of the file
-            raise ChoiceError(f"{self.name}: a quote is never closed. Is the file cut off?\n  {last_cell[:100]!r}")
+    every, last_cell = [str(at) for at in range(width)], ""
+    types = dict.fromkeys([every[0], *columns, every[-1]], pa.string())
+    options = (
+        arrow.ReadOptions(use_threads=False, block_size=BLOCK, skip_rows=skipped, column_names=every),
+        arrow.ParseOptions(delimiter=delimiter, quote_char=quote, newlines_in_values=True, invalid_row_handler=judge),
+        arrow.ConvertOptions(
+            check_utf8=False, column_types=types, include_columns=types, null_values=[""], strings_can_be_null=True
+        ),
+    )
+    try:
+        batches = iter(arrow.open_csv(opener(), *options))
+        count = 1  # for a look at the first rows; after that, Arrow is fastest on small blocks and polars on many
+        while several := list(islice(batches, count)):
+            count = 16
+            if len(frame := pl.DataFrame(pa.concat_batches(several))):
+                last_cell = frame[every[-1]][-1] or ""
+                yield filled_rows(frame)
+    except pa.ArrowInvalid as error:
+        if not uneven:
+            raise
+        row = uneven[0]
+        cause = "Is the file cut off?" if row.actual_columns < width else "Does a cell lack its quotes?"
+        fault = f"row {row.number:,} has {row.actual_columns} cells where the header has {width}"
+        raise UnevenRows(f"{name}: {fault}. {cause}\n  {row.text[:100]!r}") from error
+    if last_cell.endswith(("\n", "\r")):  # Arrow lets an open quote run to the end of the file
+        raise ChoiceError(f"{name}: a quote is never closed. Is the file cut off?\n  {last_cell[:100]!r}")

@@ -5,15 +5,8 @@ from pathlib import Path
 
 import polars as pl
 
-from tcnet_lightning.core.errors import ChoiceError, nearest
-from tcnet_lightning.data_modules.io.headers import (
-    TOP_ROWS,
-    RawTable,
-    ReadOptions,
-    find_header,
-    held,
-    without_empty_rows,
-)
+from tcnet_lightning.core.errors import ChoiceError, first_line, nearest
+from tcnet_lightning.data_modules.io.headers import TOP_ROWS, RawTable, ReadOptions, filled_rows, find_header, held
 from tcnet_lightning.data_modules.parsing.cells import as_text
 
 
@@ -41,9 +34,7 @@ def open_workbook(path: Path, name: str, wanted: Sequence[str], form: ReadOption
         cells = book.load_sheet(sheet, header_row=None, skip_rows=first, schema_sample_rows=None).to_polars()
         texts = book.load_sheet(sheet, header_row=None, skip_rows=first, dtypes="string").to_polars()
     except fastexcel.FastExcelError as error:
-        raise ChoiceError(
-            f"{name} is cut off or damaged, or is no workbook.\n  {str(error).splitlines()[0]}"
-        ) from error
+        raise ChoiceError(f"{name} is cut off or damaged, or is no workbook.\n  {first_line(error)}") from error
     if len(header) != cells.width:
         raise ChoiceError(f"{name} has {cells.width} columns, but `columns` names {len(header)}.")
     # A workbook has no integers or plain dates, but an id of 7 must not come out as 7.0, nor a day as its midnight.
@@ -53,4 +44,4 @@ def open_workbook(path: Path, name: str, wanted: Sequence[str], form: ReadOption
     # Among numbers, the reader drops words such as None and NA, which may be ids.
     lost = [c for c in texts if c.null_count() < cells[c.name].null_count()]
     worded = [as_text(c.name, cells[c.name].dtype).fill_null(c) for c in lost]  # numbers keep all their digits
-    return RawTable.of(without_empty_rows(cells.with_columns(worded).cast({pl.Null: pl.String})), header)
+    return RawTable.of(filled_rows(cells.with_columns(worded).cast({pl.Null: pl.String})), header)

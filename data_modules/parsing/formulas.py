@@ -9,7 +9,7 @@ from itertools import combinations
 
 import polars as pl
 
-from tcnet_lightning.core.errors import ChoiceError
+from tcnet_lightning.core.errors import ChoiceError, first_line
 from tcnet_lightning.data_modules.parsing import cells
 from tcnet_lightning.data_modules.parsing.quantities import ColumnFormat
 
@@ -57,8 +57,7 @@ def compute(
             values = [_text(typed[c], empty) if c in as_text else _numbers(respelt[c], name) for c in used]
             results[column] = evaluate(parse(column, text), typed.with_columns(values)).alias(column)
         except pl.exceptions.PolarsError as error:
-            reason = str(error).strip().partition("\n")[0]
-            raise ChoiceError(f"{name}: `derive` cannot compute {column!r}: {reason}") from error
+            raise ChoiceError(f"{name}: `derive` cannot compute {column!r}: {first_line(error)}") from error
         results |= {INPUT + source.name: source for source in values}
     return results
 

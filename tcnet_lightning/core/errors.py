@@ -8,6 +8,11 @@ class ChoiceError(ValueError):
     """A fault in the user's data, config or files. The command line prints it without a traceback."""
 
 
+def first_line(error: BaseException) -> str:
+    """A library's message, without the details that follow it."""
+    return str(error).strip().partition("\n")[0]
+
+
 def format_list(values: Sequence[object], total: int | None = None, most: int = 5) -> str:
     """The first few of `values`, and how many more there are."""
     more = (len(values) if total is None else total) - most
