@@ -7,7 +7,7 @@ import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.io.headers import plain
-from tcnet_lightning.data_modules.lineage import Definition, Lineage, as_numbers
+from tcnet_lightning.data_modules.lineage import Definition, Lineage, as_numbers, is_price
 from tcnet_lightning.data_modules.parsing import cells, formulas
 from tcnet_lightning.data_modules.parsing.cells import Labels
 from tcnet_lightning.data_modules.validation.table import Feature, Table
@@ -38,8 +38,8 @@ def followers(table: Table, name: str) -> list[str]:
 def change(table: Table, name: str, new: Feature, rows: np.ndarray) -> Table:
     """Give `name` new values in the marked rows, and compute again the features that read the same column.
 
-    A derived feature changes by way of the column that it stands for. Where that column has no say, as in the fare
-    of a season ticket's holder, the feature keeps its value if others follow it.
+    A derived feature changes by way of the column that it stands for. Where it is 0 for any value of that column, as
+    a season ticket holder's fare is, a price stays 0, and so does any feature that others follow.
     """
     lineage, changed = Lineage(table), table
     if name in _features(table):
@@ -74,7 +74,19 @@ def change(table: Table, name: str, new: Feature, rows: np.ndarray) -> Table:
         # Items of a wide table may share a column, and yet a change is only for those that it names.
         spared = [other.item for other in definitions if other is not own and other.reads(column)]
         changed = _follow(changed, column, at, edited, readers, spared)
+    if (stuck := stuck_rows(table, name)).any():
+        changed = _with(changed, name, np.flatnonzero(stuck), np.zeros(stuck.sum()))
     return changed
+
+
+def stuck_rows(table: Table, name: str) -> np.ndarray:
+    """[R] marks where a derived price is 0, whatever the column that it stands for holds."""
+    lineage, stuck = Lineage(table), np.zeros(len(table.item), bool)
+    if is_price(name) and isinstance(table.item_features.get(name), np.ndarray):
+        for own in lineage.of(name):
+            if len(own.inputs) > 1 and (column := lineage.source(own)):
+                stuck |= own.rows(table) & _is_waived(own, column, lineage.inputs(own))
+    return stuck
 
 
 def optional_columns(table: Table) -> list[str]:
@@ -224,8 +236,14 @@ def _solve(definition: Definition, column: str, inputs: pl.DataFrame, target: Fe
             )
         x = np.where(np.isclose(x.round(6), x, rtol=1e-12, atol=0), x.round(6), x)  # 10, and not 9.999999999999998
         missed = np.abs(target - now) > np.maximum(np.abs(target - start) / 10, np.abs(target) / 100)
-        no_say = (result(1e3 * (np.abs(x) + 1)) == start) & (result(0 * x) == start)
-    return pl.Series(x, nan_to_null=True), ~missed | no_say
+    return pl.Series(x, nan_to_null=True), ~missed | _is_waived(definition, column, inputs)
+
+
+def _is_waived(definition: Definition, column: str, inputs: pl.DataFrame) -> np.ndarray:
+    """Marks the rows in which a formula gives 0 for any value of the column."""
+    x = as_numbers(inputs[column])
+    now, low, high = (as_numbers(definition.evaluate(inputs, column, at)) for at in (x, 0 * x, 1e3 * (np.abs(x) + 1)))
+    return (now == 0) & (low == 0) & (high == 0)
 
 
 def _with(table: Table, name: str, at: np.ndarray, new: Feature) -> Table:

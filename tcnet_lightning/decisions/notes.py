@@ -55,6 +55,8 @@ def change_notes(trained: Trained, table: Table, changed: Sequence[str]) -> Iter
     for name in changed:
         if followers := derived.followers(table, name):
             yield f"Derived columns that follow the change of {name}: {format_list(followers)}."
+        if count := np.count_nonzero(derived.stuck_rows(table, name)):
+            yield f"In {plural(count, 'row')}, the formula of {name} makes it 0, so no change applies there."
         if name in trained.data.facts.fixed_by_item:
             yield (
                 f"In training, each item had one value of {name}, so the model never saw it change. "

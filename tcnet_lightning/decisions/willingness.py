@@ -219,6 +219,8 @@ def _show(title: str, frame: pl.DataFrame) -> None:
 def _in_words(frame: pl.DataFrame, price: str, levels: Levels | None) -> str:
     """The first figure as a sentence in which the amount is positive."""
     feature, _, value, low, high = frame.fill_null(np.nan).row(0)
+    if np.isinf(low):
+        return f"These data do not tell what {feature} is worth, since they do not show that {price} matters."
     if levels:
         better, worse = (levels.others[0], levels.reference)[:: 1 if value >= 0 else -1]
         gain = f"{levels.feature} {better} in place of {worse}"

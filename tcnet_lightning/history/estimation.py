@@ -29,7 +29,7 @@ CUSTOMER_RATE = 0.1  # relative to the above: many levels move the same mean
 DAMPING = 0.005
 INITIAL_LOADING = 0.2
 INITIAL_MEMORY = 0.92
-SLOPE_RIDGES, LOYALTY_RIDGES = (0.05, 0.05), (0.2, 2.0)  # on a term's mean, and on its loadings
+SLOPE_RIDGES, LOYALTY_RIDGES = (0.05, 0.05), (0.2, 20.0)  # on a term's mean, and on its loadings
 CUSTOMER_RIDGE = 5.0
 
 

@@ -6,15 +6,19 @@ import numpy as np
 import polars as pl
 
 from tcnet_lightning.core import console
+from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.data_modules.io.sources import Source
-from tcnet_lightning.data_modules.storage.encoding import encode, slots
+from tcnet_lightning.data_modules.storage.encoding import encode
 from tcnet_lightning.data_modules.storage.panel import LATEST, STRANGER
 from tcnet_lightning.data_modules.storage.store import PER_ROW, PER_SITUATION, Store
 from tcnet_lightning.data_modules.validation.splits import TRAIN
 from tcnet_lightning.data_modules.validation.table import Table, offsets_of
+from tcnet_lightning.inference.overlap import find_overlap
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.runtime.checkpoint import Trained
+
+SMALLEST_DATE = 1e8  # seconds since 1970
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,8 @@ def read_history(trained: Trained, source: Source, table: Table) -> History | No
         console.note(f"{earlier.name} has no customer of {table.name}, so everyone is predicted as a newcomer.")
         return None
     earlier = replace(earlier, customer=customer, customer_ids=table.customer_ids).select(np.flatnonzero(customer >= 0))
-    return History(earlier, _overlap(table, earlier, trained.schema))
+    _check_orders(table, earlier)
+    return History(earlier, find_overlap(table, earlier, trained.schema))
 
 
 def encode_with_history(trained: Trained, table: Table, history: History | None) -> Store:
@@ -70,32 +75,16 @@ def without_history(store: Store) -> Store:
     return replace(store, labelled=np.zeros(len(store), bool), earlier=np.zeros_like(store.earlier))
 
 
-def _overlap(table: Table, earlier: Table, schema: Schema) -> dict[str, float]:
-    """Decide for the whole table whether shared ids name the same situations, since ids may start afresh in each file.
-
-    They do if they all have the same customer in both tables, and at least half of their rows are equal. So one item's
-    edited price does not decide.
-    """
-    ids = table.situation.text()
-    twin = _positions(ids, earlier.situation.text())[:-1]
-    shared = np.flatnonzero((twin >= 0) & (table.order == LATEST) & (table.customer != STRANGER))
-    twin = twin[shared]
-    if not len(shared) or (earlier.customer[twin] != table.customer[shared]).any():
-        return {}
-    found = f"{len(shared):,} situations have the same id and customer in the input and in the history."
-    now, before = _row_keys(table.select(shared), schema), _row_keys(earlier.select(twin), schema)
-    if np.isin(now, before).mean() < 0.5:
-        console.note(f"{found} Their offers differ, so all of the history counts as earlier. `order` would settle it.")
-        return {}
-    console.note(f"{found} Each sees only what comes before it in the history.")
-    return dict(zip(ids.gather(shared), earlier.order[twin].tolist(), strict=True))
-
-
-def _row_keys(table: Table, schema: Schema) -> np.ndarray:
-    """[R] a hash of each row's situation, item and features."""
-    store, rows = encode(table, schema), slots(table, schema)
-    values = np.column_stack([table.owner, store.item[rows], store.item_numbers[rows], store.item_codes[rows]])
-    return pl.DataFrame(values, orient="row").hash_rows().to_numpy()
+def _check_orders(table: Table, earlier: Table) -> None:
+    """Dates are held as seconds since 1970, which dwarf a counter. So do milliseconds beside dates."""
+    if not len(given := table.order[table.order != LATEST]):
+        return
+    small, large = sorted(float(np.median(np.abs(order))) for order in (given, earlier.order))
+    if large > SMALLEST_DATE and large > 10 * small:
+        raise ChoiceError(
+            f"Column {table.roles.order!r} is of one kind in {table.name} and of another in {earlier.name}, so their "
+            "situations cannot be put in order. Give dates in both, or numbers on one scale in both."
+        )
 
 
 def _aligned(earlier: Table, table: Table, schema: Schema) -> Store:

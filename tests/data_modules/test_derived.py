@@ -92,6 +92,27 @@ def test_a_wide_table_follows_in_other_items_and_customer_features(name, items):
     assert_same(scaled(read(frame), name, 1.2, *items), read(frame.with_columns(pl.col("a_co") * 1.2)))
 
 
+def test_a_fare_that_its_formula_waives_stays_free_but_a_flag_takes_any_value():
+    derive = {"fare": "CASE WHEN income > 50 THEN 0 ELSE cost END", "middling": "time BETWEEN 2 AND 3"}
+    read = reader(tc.LongTable(trips(), derive=derive, **TRIP_COLUMNS | {"item_features": list(derive)}))
+    table, everywhere = read(trips()), np.ones(len(trips()), bool)
+    dearer = derived.change(table, "fare", derived.values(table, "fare") + 10, everywhere)
+    assert_same(dearer, read(trips().with_columns(COST + 10)))
+    assert derived.values(derived.change(table, "middling", everywhere * 1.0, everywhere), "middling").all()
+
+
+def test_a_price_from_either_of_two_columns_changes_in_every_row_or_is_refused():
+    derive = {"fare": "CASE WHEN income > 50 THEN time ELSE cost END", "log_cost": "LN(1 + cost)"}
+
+    def table(*features):
+        return reader(tc.LongTable(trips(), derive=derive, **TRIP_COLUMNS | {"item_features": features}))(trips())
+
+    alone = table("fare")
+    np.testing.assert_allclose(scaled(alone, "fare", 2).item_features["fare"], 2 * alone.item_features["fare"])
+    with pytest.raises(ChoiceError, match="Change cost instead"):
+        scaled(table("fare", "log_cost"), "fare", 2)
+
+
 def test_baskets_follow_from_the_remembered_catalogue():
     log = pl.DataFrame({"basket": np.arange(60) // 2, "item": np.tile(list("abc"), 20)})
     catalogue = pl.DataFrame({"item": list("abc"), "price": [1.0, 2.0, 3.0]})

@@ -140,6 +140,36 @@ def test_without_an_order_a_history_is_earlier_except_where_it_overlaps(run):
     )
 
 
+def test_an_extract_or_an_edited_copy_of_a_wide_history_never_sees_its_own_choices():
+    def wide(frame):
+        frame = frame.with_columns(pick=pl.col("brand").filter(pl.col("bought") == 1).first().over("trip"))
+        frame = frame.with_columns(shelf=pl.col("price").hash() % 3)
+        return frame.pivot("brand", index=["trip", "shopper", "pick"], values=["price", "shelf"]).drop("trip")
+
+    features = {name: f"{name}_{{item}}" for name in ("price", "shelf")}
+    data = tc.WideTable(wide(TRAINING), choice="pick", items=BRANDS, item_features=features, customer="shopper")
+    run, history = tc.load(tc.fit(data, run_dir="wide", **QUICK)), wide(NEW)
+    whole = predicted(run, history, history).reshape(-1, 3)
+    np.testing.assert_allclose(whole[9], predicted(run, history[9], history[:9]), atol=1e-5)
+    np.testing.assert_allclose(predicted(run, history[4::5], history), whole[4::5].ravel(), atol=1e-5)
+    dearer = history.with_columns(pl.col("^price_.*$") * 1.1)
+    np.testing.assert_allclose(
+        predicted(run, dearer, history)[27:30], predicted(run, dearer[9], history[:9]), atol=1e-5
+    )
+    # One old offer, asked about again, is a new situation wherever it stood.
+    np.testing.assert_allclose(
+        predicted(run, history[0], history), predicted(run, history[0], pl.concat([history[10:], history[:10]]))
+    )
+
+
+@pytest.mark.parametrize("dated", ["input", "history"])
+def test_dates_beside_a_counter_are_refused(run, dated):
+    dates = NEW.with_columns(week=pl.date(2024, 1, 1 + pl.col("week")))
+    with pytest.raises(tc.ChoiceError, match="dates in both"):
+        predicted(run, *((dates, NEW) if dated == "input" else (NEW, dates)))
+    np.testing.assert_allclose(predicted(run, dates, dates), predicted(run, NEW, NEW))
+
+
 def test_loyalty_to_an_item_that_training_never_saw(run):
     renamed = NEW.with_columns(pl.col("brand").replace({"ash": "yew", "birch": "oak"}))
     late = renamed.filter(pl.col("week") > 4)
