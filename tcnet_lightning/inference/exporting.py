@@ -14,7 +14,7 @@ from tcnet_lightning.core import console
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.core.files import atomic
-from tcnet_lightning.core.schema import CategoricalFeature, Schema
+from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.data_modules.long import LongTable
 from tcnet_lightning.data_modules.storage.batching import Batches, Slicer
 from tcnet_lightning.data_modules.storage.encoding import slots
@@ -53,6 +53,8 @@ def export(ckpt_path: ModelSource, output: str, taken: str | None = None, newcom
     check_outputs(trained, onnx=output)
     if trained.model.task.whole_basket:
         raise ChoiceError("`export` serves the tasks `single` and `sequential`, and this model predicts whole baskets.")
+    if taken and not trained.model.task.stepwise:
+        raise ChoiceError(f"`taken` needs the task `sequential`, and this is `{trained.schema.task}`.")
     newcomer = _newcomer(trained)
     if (newcomer.item_history.numel() or newcomer.customer_history.numel()) and not newcomers:
         raise ChoiceError(
@@ -62,7 +64,7 @@ def export(ckpt_path: ModelSource, output: str, taken: str | None = None, newcom
 
     layout = trained.layout
     inputs = onnx_graph.inputs_of(trained.schema, layout, (taken or "") if trained.model.task.stepwise else None)
-    module = onnx_graph.OneSituation(copy.deepcopy(trained.model.net).cpu(), trained.model.task, inputs, newcomer)
+    module = onnx_graph.OneSituation(copy.deepcopy(trained.model).cpu(), inputs, newcomer)
     try:
         with quiet_libraries(), warnings.catch_warnings(action="ignore"), torch.no_grad():  # about torch's internals
             graph = onnx_graph.build_graph(module).SerializeToString()
@@ -73,12 +75,13 @@ def export(ckpt_path: ModelSource, output: str, taken: str | None = None, newcom
     with atomic(Path(output).expanduser()) as scratch:
         scratch.write_bytes(graph)
 
-    rows = [[each.name, "string" if each.levels else "float32"] for each in inputs]
+    types = {each.name: each.dtype if each.codes is None else "string" for each in inputs}
+    rows = [list(row) for row in types.items()]
     console.show_table(f"Wrote {output}. Each input has one value for each row.", ["input", "type"], rows)
     if isinstance(layout, UserTable) and layout.derive:
         formulas = format_list([f"{name} = {text}" for name, text in layout.derive.items()])
         console.note(f"The file holds no formula. Give each feature as `derive` would compute it: {formulas}.")
-    return [each.name for each in inputs]
+    return list(types)
 
 
 def _newcomer(trained: Trained) -> Batch:
@@ -110,7 +113,8 @@ def _verify(graph: bytes, trained: Trained, inputs: "list[Input]") -> None:
     names = {each.role: each.name for each in inputs}
     features = [each.name for each in inputs if each.role == "feature"]
     for size in CHECKED_SIZES:
-        columns = {each.name: _invented(each, schema, size, random) for each in inputs}
+        by_role = sorted(inputs, key=lambda each: each.role != "feature")  # an id or flag may be a feature too
+        columns = {each.name: _invented(each, schema, size, random) for each in by_role}
         reader = LongTable(
             pl.DataFrame(columns).with_columns(pl.lit(1).alias(SITUATION)),
             situation=SITUATION,
@@ -148,10 +152,11 @@ def _invented(column: "Input", schema: Schema, size: int, random: np.random.Gene
         known = [*random.permutation(schema.items.levels[1 + schema.no_purchase :])[: size - size // 3]]
         return np.array(known + [f"unseen {k}" for k in range(size - len(known))], object)
     of_customer = column.name in _customer_features(schema)
-    if isinstance(column.levels, CategoricalFeature):
-        pool = np.array([*column.levels.levels[1:], "unseen"], object)
+    if column.codes is not None:
+        code = next(code for code in (*schema.item_codes, *schema.customer_codes) if code.name == column.name)
+        pool = np.array([*code.code_of, "unseen"], object)
     else:
         spec = next(spec for spec in (*schema.item_numbers, *schema.customer_numbers) if spec.name == column.name)
         knots = np.array([*spec.knots, 2 * spec.knots[-1], np.nan])
-        pool = (spec.centre + spec.scale * knots).astype(np.float32)
+        pool = (spec.centre + spec.scale * knots).astype(column.dtype)
     return np.repeat(random.choice(pool, 1), size) if of_customer else random.choice(pool, size)

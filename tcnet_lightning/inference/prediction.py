@@ -163,7 +163,7 @@ def _as_rows(
     rows = np.arange(len(frame))
     if top is not None:
         owner = np.repeat(np.arange(len(store)), store.sizes)
-        ranked = np.lexsort((places, -flat, owner))  # each situation keeps its stretch of the store
+        ranked = np.lexsort((places, -flat, store.taken, owner))  # each situation keeps its stretch of the store
         ranked = ranked[(np.arange(len(flat)) - store.offsets[owner] < top) & (store.taken[ranked] == 0)]
         rows = places[ranked[np.argsort(table.first_row[owner[ranked]], kind="stable")]]
         frame = frame[rows]

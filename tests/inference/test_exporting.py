@@ -28,7 +28,7 @@ def served(path, situation):
     session = onnxruntime.InferenceSession(path) if isinstance(path, str) else path
     feed = {}
     for each in session.get_inputs():
-        kind = pl.String if each.type == "tensor(string)" else pl.Float32
+        kind = {"tensor(string)": pl.String, "tensor(float)": pl.Float32, "tensor(double)": pl.Float64}[each.type]
         feed[each.name] = situation[each.name].cast(kind).to_numpy()
     return session.run(["probability"], feed)[0]
 
@@ -78,6 +78,21 @@ def test_a_wide_tables_model_takes_rows(monkeypatch):
     np.testing.assert_allclose(served("model.onnx", rows), expected["probability"], atol=1e-5)
 
 
+def test_a_large_offset_a_missing_level_and_columns_with_two_roles():
+    frame = FRAME.with_columns(
+        pl.col("mode").rank("dense").cast(float).cast(str),
+        pl.col("purpose").replace({"work": None}),
+        cost=pl.col("cost") + 1.7e9,
+        open=((pl.col("cost") < 8) | (pl.col("chosen") == 1)).cast(int),
+    )
+    columns = TRIP_COLUMNS | {"item_features": ["cost", "time", "open"], "available": "open"}
+    run = tc.fit(tc.LongTable(frame, **columns), "MNL")
+    tc.export(run, "model.onnx")
+    new = frame.filter(pl.col("trip") < 15).with_columns(pl.col("mode").cast(float).cast(int))
+    far = new.with_columns(time=pl.col("time").round() + 1e6)
+    assert_serves_as_predict(run, [*new.partition_by("trip"), *far.drop_nulls("time").partition_by("trip")])
+
+
 class Positional(tc.ChoiceModel):
     class Net(nn.Linear):
         def forward(self, batch):
@@ -93,6 +108,11 @@ def test_what_a_file_cannot_hold_is_refused_and_nothing_is_written():
         tc.export(tc.fit(data, Positional(), **QUICK), "model.onnx")
     with pytest.raises(tc.ChoiceError, match="whole baskets"):
         tc.export(tc.fit(table(baskets(30), "multi"), "DeepMNL", **QUICK), "model.onnx")
+    clash = tc.LongTable(FRAME.rename({"cost": "probability"}), **TRIP_COLUMNS | {"item_features": ["probability"]})
+    with pytest.raises(tc.ChoiceError, match="'probability' would stand for two things"):
+        tc.export(run := tc.fit(clash, "MNL"), "model.onnx")
+    with pytest.raises(tc.ChoiceError, match="`taken` needs the task `sequential`"):
+        tc.export(run, "model.onnx", taken="cart")
     assert not list(Path().glob("*.onnx*"))
 
 
