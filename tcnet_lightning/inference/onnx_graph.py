@@ -44,7 +44,9 @@ def inputs_of(schema: Schema, layout: ChoiceData, taken: str | None) -> list[Inp
     long = layout if isinstance(layout, LongTable) else None
     inputs = [] if schema.unlabelled else [Input(getattr(layout, "item", "item"), "item", _item_codes(schema), "str")]
     numbers, codes = (*schema.item_numbers, *schema.customer_numbers), (*schema.item_codes, *schema.customer_codes)
-    inputs += [Input(number.name, "feature", None, _precision(number)) for number in numbers if not number.marks_missing]
+    inputs += [
+        Input(number.name, "feature", None, _precision(number)) for number in numbers if not number.marks_missing
+    ]
     inputs += [Input(code.name, "feature", _level_codes(code), "str") for code in codes]
     if long and long.available:
         inputs.append(Input(long.available, "available"))
@@ -99,7 +101,9 @@ class OneSituation(nn.Module):
 
     def forward(self, *columns: Tensor) -> Tensor:
         schema, rows = self.schema, torch.ones_like(columns[0], dtype=torch.bool)
-        features = {each.name: column for each, column in zip(self.inputs, columns, strict=True) if each.role == "feature"}
+        features = {
+            each.name: column for each, column in zip(self.inputs, columns, strict=True) if each.role == "feature"
+        }
         roles = {each.role: column for each, column in zip(self.inputs, columns, strict=True)}
         item = roles.get("item", torch.full_like(rows, UNKNOWN, dtype=torch.long))
         offered = roles["available"] == 1 if "available" in roles else rows

@@ -43,7 +43,8 @@ class NestedLogitNetwork(LogitNetwork):
         linear, log_lambdas = coefficients.split(self.sizes, -1)
         alone, lambdas = self.linear.utilities(batch, linear), log_lambdas.exp()[..., None, :]
         members = self.members[batch.item] & batch.candidates[..., None]
-        scaled = alone[..., None] / lambdas
+        best = torch.where(members, alone[..., None], ABSENT).amax(1, keepdim=True).detach()
+        scaled = torch.where(members, alone[..., None] - best, 0.0) / lambdas  # so that a small λ costs no digits
         inclusive = torch.where(members, scaled, ABSENT).logsumexp(1, keepdim=True)
-        nested = torch.where(members, scaled + (lambdas - 1) * inclusive, 0.0).sum(2)
+        nested = torch.where(members, best + scaled + (lambdas - 1) * inclusive, 0.0).sum(2)
         return torch.where(members.any(2), nested, alone)
