@@ -7,7 +7,8 @@ from torch import nn
 from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.nets.inputs.rows import uses_ids
-from tcnet_lightning.nets.tcnet.paper import TCNetwork, prefers_bfloat16
+from tcnet_lightning.nets.tcnet.kernels import prefers_bfloat16
+from tcnet_lightning.nets.tcnet.paper import TCNetwork
 from tcnet_lightning.tasks.base import ChoiceTask
 from tcnet_lightning.tasks.stop import StopBaskets, default_samples
 

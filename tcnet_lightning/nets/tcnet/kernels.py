@@ -4,6 +4,7 @@ Each function returns what its plain counterpart would, and calls that counterpa
 """
 
 import math
+import os
 from functools import lru_cache
 from typing import Any
 
@@ -15,12 +16,24 @@ FEW_ITEMS = 256  # below this many in a batch, the number of calls costs more th
 MAX_SCORES = 2**26  # beyond this many in a layer, attention must not hold them all in memory
 SCORES_AT_ONCE = 2**22  # larger tensors miss the cache, and the allocator maps them anew each time
 NOISE_OFFSETS = 2**18
-CONVOLUTION_IS_FASTER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+LARGE_PRODUCT = 2**23  # multiplications, from which oneDNN repays its set-up without AVX-512
+
+
+def _uses_avx512() -> bool:
+    """Whether the CPU has AVX-512, and neither torch nor oneDNN has been told to leave it unused."""
+    limit = os.environ.get("ONEDNN_MAX_CPU_ISA", "").upper()
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and not limit.startswith(("SSE", "AVX2"))
+
+
+ONEDNN_AVX512 = torch.backends.mkldnn.is_available() and _uses_avx512()
+ONEDNN_ON_AMD = torch.backends.mkldnn.is_available() and "AMD" in torch.cpu.get_capabilities().get("cpu_name", "")
 
 
 def prefers_bfloat16(hidden_dim: int, largest_set: int = 1) -> bool:
     """Whether bfloat16 autocast trains a TCNet faster on this CPU. Small products do not repay the casts."""
     has = torch.cpu.get_capabilities().get
+    if not ONEDNN_AVX512:
+        return False
     if has("amx_bf16"):
         return hidden_dim >= 64
     return bool(has("avx512_bf16")) and hidden_dim >= (32 if largest_set >= 8 else 64)
@@ -32,15 +45,40 @@ def worth_tuning(x: Tensor) -> bool:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear`. As a 1×1 convolution it runs in oneDNN, which uses AVX-512 on AMD's CPUs where MKL does not.
+    """`F.linear`. As a 1×1 convolution it runs in oneDNN, which is faster than MKL on AMD's CPUs."""
+    if worth_tuning(x) and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu"):
+        if ONEDNN_AVX512:
+            return _convolution(x, weight, bias)
+        if ONEDNN_ON_AMD and x.numel() * len(weight) >= LARGE_PRODUCT:
+            return _LinearWithAvx2.apply(x, weight, bias)
+    return F.linear(x, weight, bias)
 
-    With AVX2 alone, or without oneDNN, the convolution is the slower.
-    """
-    if not (CONVOLUTION_IS_FASTER and worth_tuning(x) and x.dtype == torch.float32) or torch.is_autocast_enabled("cpu"):
-        return F.linear(x, weight, bias)
+
+def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     pixels = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
     # Dilating one pixel changes nothing, but makes PyTorch choose oneDNN on a single thread too.
     return F.conv2d(pixels, weight[..., None, None], bias, dilation=2).permute(0, 2, 3, 1).reshape(*x.shape[:-1], -1)
+
+
+class _LinearWithAvx2(torch.autograd.Function):
+    """With AVX2, only oneDNN's forward convolution beats MKL. So it also gives the input's gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _convolution(x, weight, bias)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        inputs, outputs = x.flatten(0, -2), grad.flatten(0, -2)
+        for_x, for_weight, for_bias = ctx.needs_input_grad
+        return (
+            _convolution(outputs, weight.T.contiguous()).view(x.shape) if for_x else None,
+            (inputs.T @ outputs).T if for_weight else None,  # MKL is slow where the result's rows are short
+            outputs.sum(0) if for_bias else None,
+        )
 
 
 @lru_cache(maxsize=16)
@@ -98,7 +136,8 @@ class _Attend(torch.autograd.Function):
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         query, key, value, weights = ctx.saved_tensors
-        scores = torch._softmax_backward_data(_product(value, grad.mT, ctx.scale), weights, 1, weights.dtype)
+        scores = _product(value, grad.mT, ctx.scale).mul_(weights)
+        scores.addcmul_(weights, scores.sum(1, keepdim=True), value=-1)
         factors = (scores.mT, key), (scores, query), (weights, grad)
         needed = ctx.needs_input_grad
         return *(_product(*pair) if needed[k] else None for k, pair in enumerate(factors)), None, None

@@ -104,13 +104,13 @@ class CrossAttention(Attention):
         super().__init__(width, heads, rate)
         self.query, self.project = Linear(width, width), Linear(width, 2 * width)
 
-    def forward(self, x: Tensor, memory: Tensor, present: Tensor, kind: Tensor | None = None) -> Tensor:
-        """With `kind` [B], situation b attends to row kind[b] of `memory` and `present`."""
+    def forward(self, x: Tensor, memory: Tensor, present: Tensor, unique_index: Tensor | None = None) -> Tensor:
+        """With `unique_index` [B], situation b attends to row unique_index[b] of `memory` and `present`."""
         projected, (heads, _) = self.project(memory), self.head_shape
         if len(memory) == 1 and worth_tuning(x) and heads * memory.shape[1] <= 2 * x.shape[-1]:
             return self.residual.add(x, self._attend_to_one(x, *self.split(projected[present])))
-        if kind is not None and len(memory) > 1:
-            projected, present = projected.index_select(0, kind), present[kind]
+        if unique_index is not None and len(memory) > 1:
+            projected, present = projected.index_select(0, unique_index), present[unique_index]
         key, value = self.split(projected)
         query = self.query(x).reshape(len(key), -1, *self.head_shape)  # a lone memory serves the batch as one group
         return self.residual.add(x, self.output(attend(query, key, value, present, self.scale).reshape(x.shape)))

@@ -8,16 +8,14 @@ from tcnet_lightning.core.batch import Batch, DuplicateGroups
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.schema import Schema
 from tcnet_lightning.nets.inputs.rows import ItemRows
-from tcnet_lightning.nets.tcnet.kernels import prefers_bfloat16
 from tcnet_lightning.nets.tcnet.layers import CrossAttention, FeedForward, Linear, SelfAttention
 
-__all__ = ["ChoiceTransformer", "TCNetwork", "prefers_bfloat16"]
 
 
 class ChoiceTransformer(nn.Module):
-    """TCNet's layers, on rows [B, L, row_width] however they were made, and the masks and twins of a `Batch`.
+    """TCNet's layers, on rows [B, L, row_width] however they were made, and the masks and duplicates of a `Batch`.
 
-    Twins must have equal rows. They share the work that does not depend on their candidates, and its dropout.
+    Duplicate situations must have equal rows. They share the work, and dropout, that their candidates do not affect.
     """
 
     def __init__(
@@ -65,7 +63,7 @@ class ChoiceTransformer(nn.Module):
     ) -> Tensor:
         if not rows.is_cpu:  # sharing work takes masks that a GPU would have to send to the host
             duplicates = None
-        first, kind = (
+        first, unique_index = (
             (duplicates.first, duplicates.unique_index)
             if duplicates and not self.candidate_flag
             else (slice(None), None)
@@ -74,7 +72,7 @@ class ChoiceTransformer(nn.Module):
         x = self.candidates(
             *self._with_stop(rows[:1] if duplicates and len(duplicates.first) == 1 else rows, candidates)
         )
-        return self.candidates_ffn(self.cross(x, memory, offered[first], kind))
+        return self.candidates_ffn(self.cross(x, memory, offered[first], unique_index))
 
     def utilities(self, latents: Tensor) -> Tensor:
         """In the weights' precision even under autocast, because bfloat16 would round close utilities into ties."""
