@@ -1,14 +1,19 @@
 """The weights of TCNet's three attention layers, labelled by item."""
 
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from matplotlib import colormaps
+from matplotlib.font_manager import FontProperties, findfont
+from PIL import Image, ImageDraw, ImageFont
 
 from tcnet_lightning.core.batch import Batch
-from tcnet_lightning.core.figures import figure, label
+from tcnet_lightning.core.figures import label
+from tcnet_lightning.core.files import atomic
 from tcnet_lightning.models.base import ChoiceModel
 
 TITLES = {
@@ -17,6 +22,7 @@ TITLES = {
     "cross": "Candidates → assortment",
 }
 MAX_ITEMS = 50
+MAX_SIDE, MAX_CELL, LINE, TITLE_SIZE, TEXT_SIZE = 720, 56, 22, 17, 15  # in pixels
 
 
 class AttentionMap(NamedTuple):
@@ -56,23 +62,19 @@ def attention_maps(model: ChoiceModel, batch: Batch, names: Sequence[str] | None
 def draw_attention(path: Path, situations: dict[str, dict[str, AttentionMap]]) -> Path:
     """One row of heat maps for each titled situation.
 
-    It is laid out by hand, with plain text for ticks: matplotlib's own ways take longer than a small table's epochs.
+    Pillow draws it, because matplotlib would take as long as a small table's epoch.
     """
-    shown = [{layer: _cropped(one) for layer, one in maps.items()} for maps in situations.values()]
-    names = [[*one.rows, *one.columns] for maps in shown for one in maps.values()]
-    count = max(max(one.weights.shape) for maps in shown for one in maps.values())
-    side = float(np.clip(0.45 * count, 2.2, 4.6))
-    points = min(9.0, 66 * side / count)
-    margin = 0.2 + 0.0085 * points * max(len(label(name)) for axis in names for name in axis)
-    width, height = len(shown[0]) * (margin + side + 0.15), len(shown) * (margin + side + 0.75)
-    with figure(path, width, height, layout=None) as drawn:
-        for row, (title, maps) in enumerate(zip(situations, shown, strict=True)):
-            top = 1 - row / len(shown)
-            drawn.text(0.1 / width, top - 0.1 / height, title, va="top", size=10, weight="bold")
-            for column, (layer, one) in enumerate(maps.items()):
-                left = column / len(maps) + margin / width
-                axes = drawn.add_axes((left, top - (0.75 + side) / height, side / width, side / height))
-                _heat_map(axes, TITLES[layer], one, points)
+    rows = {title: [_heat_map(TITLES[layer], one) for layer, one in maps.items()] for title, maps in situations.items()}
+    width, height = np.max([panel.size for panels in rows.values() for panel in panels], 0).tolist()
+    height += 2 * LINE
+    title_width = 2 * LINE + max(int(_font(TITLE_SIZE, "bold").getlength(title)) for title in rows)
+    image = Image.new("RGB", (max(width * max(map(len, rows.values())), title_width), height * len(rows)), "white")
+    for row, (title, panels) in enumerate(rows.items()):
+        ImageDraw.Draw(image).text((LINE, row * height + LINE // 2), title, "black", _font(TITLE_SIZE, "bold"))
+        for column, panel in enumerate(panels):
+            image.paste(panel, (column * width, row * height + 2 * LINE))
+    with atomic(path) as scratch:
+        image.save(scratch, "png", compress_level=1)
     return path
 
 
@@ -85,19 +87,38 @@ def _cropped(one: AttentionMap) -> AttentionMap:
     )
 
 
-def _heat_map(axes: Any, title: str, one: AttentionMap, points: float) -> None:
-    highest = max(one.weights.max(), min(1, 2.5 / len(one.columns)))  # even attention stays pale
-    cropped = one.weights.sum(1).min() < 0.999
-    axes.set_axis_off()
-    axes.pcolormesh(one.weights, cmap="Blues", vmin=0, vmax=highest)
-    axes.invert_yaxis()
-    scale = f"shades from 0 to {highest:.2g}" + ("; most attended items" if cropped else "")
-    axes.text(0.5, 1.02, f"{title}\n{scale}", transform=axes.transAxes, ha="center", va="bottom")
-    for position, name in enumerate(one.rows):
-        axes.text(0, position + 0.5, f"{label(name)} ", size=points, ha="right", va="center")
-    for position, name in enumerate(one.columns):
-        axes.text(position + 0.5, len(one.rows), f"{label(name)} ", size=points, ha="center", va="top", rotation=90)
-    if max(one.weights.shape) <= 6:
-        for (row, column), weight in np.ndenumerate(one.weights):
-            colour = "white" if weight > 0.6 * highest else "black"
-            axes.text(column + 0.5, row + 0.5, f"{weight:.2f}", size=8, ha="center", va="center", color=colour)
+def _heat_map(title: str, whole: AttentionMap) -> Image.Image:
+    weights, rows, columns = _cropped(whole)
+    rows, columns = ([f"{label(name)} " for name in names] for names in (rows, columns))
+    highest = max(weights.max(), min(1, 2.5 / len(columns)))  # even attention stays pale
+    scale = f"shades from 0 to {highest:.2g}" + ("; most attended items" if weights.sum(1).min() < 0.999 else "")
+    cell = min(MAX_SIDE // max(weights.shape), MAX_CELL)
+    font, size = _font(min(TEXT_SIZE, cell - 2)), (cell * len(columns), cell * len(rows))
+    left, bottom = (LINE + int(max(map(font.getlength, names))) for names in (rows, columns))
+    top, right = 2 * LINE, left + max(size[0], *(int(_font(TEXT_SIZE).getlength(line)) for line in (title, scale)))
+
+    image = Image.new("RGB", (right + LINE, top + size[1] + bottom), "white")
+    shades = Image.fromarray(colormaps["Blues"](weights / highest, bytes=True))
+    image.paste(shades.resize(size, Image.Resampling.NEAREST), (left, top))
+    image.paste(_labels(rows, font, left, cell), (0, top))
+    image.paste(_labels(columns, font, bottom, cell).rotate(90, expand=True), (left, top + size[1]))
+    draw = ImageDraw.Draw(image)
+    draw.text((left, 0), f"{title}\n{scale}", "black", _font(TEXT_SIZE))
+    if max(weights.shape) <= 6:
+        for (row, column), weight in np.ndenumerate(weights):
+            centre = left + (column + 0.5) * cell, top + (row + 0.5) * cell
+            draw.text(centre, f"{weight:.2f}", "white" if weight > 0.6 * highest else "black", font, "mm")
+    return image
+
+
+def _labels(names: list[str], font: ImageFont.FreeTypeFont, width: int, cell: int) -> Image.Image:
+    image = Image.new("RGB", (width, cell * len(names)), "white")
+    for position, name in enumerate(names):
+        ImageDraw.Draw(image).text((width, (position + 0.5) * cell), name, "black", font, "rm")
+    return image
+
+
+@cache
+def _font(size: int, weight: str = "normal") -> ImageFont.FreeTypeFont:
+    """The font that comes with matplotlib, as in the other figures."""
+    return ImageFont.truetype(findfont(FontProperties(family=["DejaVu Sans"], weight=weight)), size)

@@ -16,7 +16,7 @@ from tcnet_lightning.runtime import environment, signals
 
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # this process is the command line's own
-        environment.keep_freed_memory()
+        environment.tune_process()
     argv = list(sys.argv[1:] if argv is None else argv)
     commands = "\n".join(f"  {name:<12}{summary}" for name, summary in catalogue.COMMANDS.items())
     parser = argparse.ArgumentParser(

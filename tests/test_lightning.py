@@ -13,9 +13,11 @@ import torch
 from lightning.pytorch import Callback, Trainer, seed_everything
 from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.tuner import Tuner
 
 import tcnet_lightning as tc
 from tcnet_lightning import catalogue
+from tcnet_lightning.runtime.environment import one_thread
 from tests.shopping import baskets, table
 from tests.tables import TRIP_COLUMNS, trips
 
@@ -201,6 +203,37 @@ def test_a_scheduler_of_the_users_sets_the_rate():
     assert rates == [0.1, 0.05, 0.025]
     with pytest.raises(tc.ChoiceError, match="define Scheduled at the top level"):
         tc.fit(tc.LongTable(FRAME, **TRIP_COLUMNS), Scheduled())
+
+
+def test_the_tuner_finds_a_useful_rate_and_leaves_the_model_untrained():
+    data, model, trainer = tc.LongTable(trips(600), **TRIP_COLUMNS), tc.TCNet(), own_trainer(max_epochs=None)
+    rate = Tuner(trainer).lr_find(model, datamodule=data, min_lr=1e-6, num_training=80).suggestion()
+    assert 1e-4 < rate < 0.3
+    with pytest.raises(tc.ChoiceError, match="has not been trained"):
+        tc.predict(model, FRAME)
+    trainer.fit(model, datamodule=data)
+    plain = tc.TCNet().with_recipe(learning_rate=rate)
+    own_trainer(max_epochs=None).fit(plain, datamodule=data)
+    assert tc.predict(model, FRAME).equals(tc.predict(plain, FRAME))
+
+
+def test_the_training_loss_is_the_mean_of_each_epochs_steps():
+    steps, epochs = [], []
+    watch = LambdaCallback(
+        on_train_batch_end=lambda trainer, model, outputs, *_: steps.append(float(outputs["loss"])),
+        on_train_epoch_end=lambda trainer, _: epochs.append(float(trainer.callback_metrics["train_loss"])),
+    )
+    fitted(tc.DeepMNL().with_recipe(batch_size=16), watch, max_epochs=3)
+    assert epochs == pytest.approx(np.reshape(steps, (3, -1)).mean(1))
+
+
+def test_a_small_fit_takes_one_thread_and_gives_the_others_back():
+    seen = []
+    watch = LambdaCallback(on_train_start=lambda *_: seen.append(torch.get_num_threads()))
+    with one_thread():  # which restores the count
+        torch.set_num_threads(2)
+        tc.fit(tc.LongTable(FRAME, **TRIP_COLUMNS), trainer={"max_epochs": 1, "callbacks": [watch]})
+        assert (seen, torch.get_num_threads()) == ([1], 2)
 
 
 def test_a_precision_that_changes_the_weights_is_refused():

@@ -132,5 +132,5 @@ def test_scores_stay_in_float32_after_mixed_precision(tcnet):
 
 def test_demo_orders_the_models(tcnet):
     scores = tc.demo(searches=3000)
-    assert scores["True probabilities"] < min(scores["TCNet"], scores["MNL"])
-    assert max(scores["TCNet"], scores["MNL"]) < scores["Uniform guess"] - 0.3
+    assert scores["True probabilities"] < scores["TCNet"] < scores["MNL"] - 0.05
+    assert scores["MNL"] < scores["Uniform guess"] - 0.3

@@ -1,6 +1,8 @@
 """The LightningModule that every model family builds on: how a Trainer fits, scores and resumes it."""
 
+import copy
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,7 +11,7 @@ import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from torch import Tensor
-from torchmetrics import Metric
+from torchmetrics import MeanMetric, Metric
 
 from tcnet_lightning.checkpoints import files, objects
 from tcnet_lightning.core.batch import Batch
@@ -30,7 +32,9 @@ class ChoiceModel(ModelDefinition):
     def __init__(self) -> None:
         super().__init__()
         self.best, self.average = BestEpoch(), WeightAverage()
+        self.train_loss = MeanMetric(nan_strategy="disable")
         self._data_to_fit: ChoiceData | None = None
+        self._initial_loss: Callable[[Batch], Tensor] | None = None  # set while Lightning's Tuner runs
         self._early_stopping: EarlyStopping | None = None
         self._scores: dict[str, Metric] = {}
 
@@ -47,6 +51,15 @@ class ChoiceModel(ModelDefinition):
         if not isinstance(data, ChoiceData):
             raise ChoiceError("Give the Trainer the data as `datamodule=`, such as a `LongTable`.")
         return data
+
+    @property
+    def learning_rate(self) -> float:
+        """The recipe's rate, under the name by which `Tuner.lr_find` reads and sets it."""
+        return self.recipe_changes.get("learning_rate") or self.recipe.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: float) -> None:
+        self.with_recipe(learning_rate=float(rate))
 
     def sum_over_ranks(self, tensor: Tensor) -> Tensor:
         return self.trainer.strategy.reduce(tensor, reduce_op="sum")
@@ -75,8 +88,11 @@ class ChoiceModel(ModelDefinition):
             return
         self.build_for(self._data_to_fit)
         self._data_to_fit, self.best, self.average = None, BestEpoch(), WeightAverage()
+        self._suggest_epochs(self.recipe.max_epochs)
+
+    def _suggest_epochs(self, epochs: int) -> None:
         if not self._trainer_has_length:
-            self.trainer.fit_loop.max_epochs = self.recipe.max_epochs
+            self.trainer.fit_loop.max_epochs = epochs
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         recipe = self.recipe
@@ -105,6 +121,7 @@ class ChoiceModel(ModelDefinition):
             raise ChoiceError("This Trainer has spent its epochs on an earlier fit. Make a new one for each model.")
 
     def on_train_start(self) -> None:
+        self.train_loss.reset()
         if self.recipe.averaging:
             self.average.follow(self.parameters())
 
@@ -124,7 +141,12 @@ class ChoiceModel(ModelDefinition):
 
     def training_step(self, batch: Batch) -> Tensor:
         loss = (self.task.loss(self.net, batch) * batch.weight).sum()
-        self.log("train_loss", loss, on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
+        if not self.train_loss.update_called:  # `log` is slow, and needs the metric only once in an epoch
+            self.log("train_loss", self.train_loss, on_step=False, on_epoch=True, metric_attribute="train_loss")
+        self.train_loss.update(loss.detach())
+        if self._initial_loss:
+            # Set sizes differ between batches, and would hide the rate's effect. This keeps the gradient.
+            return loss + (loss / (self._initial_loss(batch) * batch.weight).sum().clamp(min=1e-9) - loss).detach()
         return loss
 
     def on_train_batch_end(self, outputs: Any, batch: Batch, batch_idx: int) -> None:
@@ -200,11 +222,16 @@ class ChoiceModel(ModelDefinition):
         return {name: float(value) for name, value in scores.items()}
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self.trained_on is None and self.trainer.state.fn == "fit" and self.trainer.state.status == "running":
+            self._start_tuning()
         checkpoint.update(self.contents(), fit_id=self.best.fit_id)
         if "optimizer_states" in checkpoint:
             checkpoint["training"] = {"best": vars(self.best), "average": self.average.state_dict()}
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self._initial_loss:
+            self._end_tuning()
+            return
         checkpoint.update(files.migrate(checkpoint))
         if differences := objects.differences(checkpoint["model"], objects.describe_model(self)):
             raise ChoiceError(
@@ -221,3 +248,14 @@ class ChoiceModel(ModelDefinition):
             self.best = BestEpoch(**checkpoint["training"]["best"])
             self.average.load_state_dict(checkpoint["training"]["average"])
         self.serve(self.data)
+
+    def _start_tuning(self) -> None:
+        """Lightning's Tuner saves the initial weights, trains, and loads them again, all before `on_fit_start`."""
+        self.on_fit_start()
+        self._initial_loss = partial(self.task.loss, copy.deepcopy(self.net).requires_grad_(False))
+        self._suggest_epochs(-1)
+
+    def _end_tuning(self) -> None:
+        """The net stays the one that the optimiser holds."""
+        self.best, self.average, self.trained_on, self._initial_loss = BestEpoch(), WeightAverage(), None, None
+        self._suggest_epochs(self.recipe.max_epochs)

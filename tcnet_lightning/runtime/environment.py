@@ -3,7 +3,9 @@
 torch is imported late, so that the command line can use this module at start-up.
 """
 
+import atexit
 import ctypes
+import gc
 import logging
 import os
 import platform
@@ -95,11 +97,31 @@ def _restoring_variables(*names: str) -> Iterator[None]:
         os.environ.update(before)
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse the memory of freed tensors, which saves page faults.
+@contextmanager
+def one_thread() -> Iterator[None]:
+    import torch
 
-    This cannot be undone, so only the command line's own processes call it.
-    """
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+def tune_process() -> None:
+    """Settings that cannot be undone, for the command line's own processes. Call this before torch is imported."""
+    keep_freed_memory()
+    # Collecting garbage among torch's many objects, on import and at exit, takes a third of a short command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # An idle OpenMP thread spins for milliseconds, on a core that the working thread may be waiting for.
+    if not {"OMP_WAIT_POLICY", "SLURM_JOB_ID"} & os.environ.keys():
+        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse the memory of freed tensors, which saves page faults."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(MALLOC_TRIM_THRESHOLD, 1 << 30)
         ctypes.CDLL(None).mallopt(MALLOC_MMAP_THRESHOLD, 1 << 25)  # the most that older versions accept

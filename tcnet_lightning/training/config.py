@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, fields, replace
 from inspect import signature
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import yaml
 from docstring_parser import parse
@@ -36,6 +36,14 @@ PARSER_NOISE = (
     r"Given value( type:|: NestedArg|: Namespace|: \{).*",
     r"Expected a <class 'NoneType'>",
 )
+TYPE_NAMES = {
+    "int": "a whole number",
+    "float": "a number",
+    "str": "text",
+    "bool": "true or false",
+    "list": "a list, such as [a, b]",
+    "dict": "a mapping, such as {a: b}",
+}
 
 
 def recipe_key(name: str) -> str:
@@ -47,6 +55,7 @@ class RunConfig(LightningCLI):
 
     model: ChoiceModel
     datamodule: ChoiceData
+    _parsers: ClassVar[dict[str, LightningArgumentParser]] = {}
 
     def __init__(self, args: Sequence[str], command: str = "fit", given: Objects | None = None) -> None:
         self.args, self.given = list(args), given or Objects()
@@ -82,6 +91,13 @@ class RunConfig(LightningCLI):
         """From Python's arguments. The settings may hold objects, such as data frames, models and callbacks."""
         given, plain = Objects.split(settings)
         return cls(as_flags(config, flags, plain), command, given)
+
+    def setup_parser(self, add_subcommands: bool, main_kwargs: dict[str, Any], subparser_kwargs: Any) -> None:
+        """Each command's parser is made once, since that takes as long as a small table's epoch."""
+        if main_kwargs["prog"] not in self._parsers:
+            super().setup_parser(add_subcommands, main_kwargs, subparser_kwargs)
+            self._parsers[main_kwargs["prog"]] = self.parser
+        self.parser = self._parsers[main_kwargs["prog"]]
 
     def add_default_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         # Lightning's also takes true and false, with which a run could not be repeated.
@@ -181,5 +197,7 @@ def _reason(message: str, parser: LightningArgumentParser) -> str:
             return "`plain` is gone. For the paper's net, choose the model PaperTCNet."
         hint = f" The nearest are {nearest(name, known)}." if known else ""
         return f"{owner} has no setting {name!r}.{hint}"
+    message = re.sub(r"typing\.Literal\[(.*?)\]", r"value among \1", message)
+    message = re.sub(r"a <class '(\w+)'>", lambda match: TYPE_NAMES.get(match[1], match[0]), message)
     lines = (line.strip(" -") for line in re.sub("|".join(PARSER_NOISE), "", message).splitlines())
     return (f"`{'.'.join(keys)}`: " if keys else "") + "\n".join(filter(None, lines))

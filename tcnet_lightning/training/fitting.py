@@ -16,6 +16,7 @@ from tcnet_lightning.callbacks.checkpoints import Checkpoints
 from tcnet_lightning.callbacks.preemption import Preemption
 from tcnet_lightning.callbacks.threshold import ThresholdCurve
 from tcnet_lightning.core import console
+from tcnet_lightning.core.memory import DEFAULT_VALUES_PER_ITEM
 from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.data_modules.io.outputs import write_table
 from tcnet_lightning.data_modules.validation.splits import SPLITS
@@ -24,11 +25,14 @@ from tcnet_lightning.models.base import ChoiceModel
 from tcnet_lightning.models.solved import SolvedModel
 from tcnet_lightning.runtime import cluster, signals
 from tcnet_lightning.runtime.checkpoint import ModelSource
-from tcnet_lightning.runtime.environment import quiet_libraries, restoring_seed
+from tcnet_lightning.runtime.environment import one_thread, quiet_libraries, restoring_seed
 from tcnet_lightning.runtime.run_folder import RunFolder
 from tcnet_lightning.runtime.tracking import Tracker
 from tcnet_lightning.training.config import RunConfig
 from tcnet_lightning.training.trainer import hardware, make_trainer
+
+SMALL_TABLE_ITEMS = 50_000
+SMALL_STEP_VALUES = 2**18
 
 
 @dataclass(frozen=True)
@@ -95,6 +99,8 @@ def _run(run: RunConfig) -> Run:
                 trainer.loggers = [*trainer.loggers, tracker]
             if isinstance(model, SolvedModel) and not (data.summary["splits"]["val"] or settings["callbacks"]):
                 trainer.limit_val_batches = 0  # there is no epoch to choose, and the same rows are scored afterwards
+            if _is_small(model, data):
+                stack.enter_context(one_thread())
             results = _train(trainer, model, data, folder)
             if tracker:
                 tracker.log_results(results)
@@ -105,6 +111,13 @@ def _run(run: RunConfig) -> Run:
     if first:
         show_results(f"{name}, saved in {folder.path}", results)
     return Run(folder.path, results)
+
+
+def _is_small(model: ChoiceModel, data: ChoiceData) -> bool:
+    """Whether more threads would only wait for each other, which on a busy machine slows a fit many times over."""
+    items, width = len(data.store.item), getattr(model.net, "values_per_item", DEFAULT_VALUES_PER_ITEM)
+    step_values = model.recipe.batch_size * items / len(data.store) * width
+    return items <= SMALL_TABLE_ITEMS and step_values <= SMALL_STEP_VALUES
 
 
 def _begin(folder: RunFolder, config: dict[str, Any], data: ChoiceData, model: ChoiceModel, trainer: Trainer) -> None:

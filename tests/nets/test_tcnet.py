@@ -34,14 +34,14 @@ def featured(columns=4, task="sequential"):
     return make_schema(task, items=300, item_numbers=columns - 1, customer_numbers=1, levels=())
 
 
-def with_twins(batch, kinds):
-    kind = torch.arange(len(batch)) % kinds
-    duplicates = batch.select((batch.offered.sum(1) - 8).abs().argsort(stable=True)[kind])  # large sets, with padding
+def with_duplicates(batch, groups):
+    group = torch.arange(len(batch)) % groups
+    duplicates = batch.select((batch.offered.sum(1) - 8).abs().argsort(stable=True)[group])  # large sets, with padding
     taken = torch.rand(duplicates.offered.shape, generator=torch.Generator().manual_seed(0)) < 0.3
     return replace(
         duplicates,
         candidates=duplicates.offered & ~taken | duplicates.chosen,
-        duplicates=DuplicateGroups(torch.arange(kinds), kind),
+        duplicates=DuplicateGroups(torch.arange(groups), group),
     )
 
 
@@ -106,21 +106,21 @@ def assert_matches_reference(net, batch, tolerance=1e-9):
 
 
 @pytest.mark.parametrize("columns", [4, 20, 40])
-@pytest.mark.parametrize(("situations", "kinds"), [(5, 0), (5, 1), (LARGE, 0), (LARGE, 1), (LARGE, 3)])
+@pytest.mark.parametrize(("situations", "groups"), [(5, 0), (5, 1), (LARGE, 0), (LARGE, 1), (LARGE, 3)])
 @pytest.mark.parametrize("options", [{}, {"candidate_flag": True}, {"stop": True}], ids=["plain", "flag", "stop"])
-def test_outputs_and_gradients_match_the_reference(columns, situations, kinds, options):
+def test_outputs_and_gradients_match_the_reference(columns, situations, groups, options):
     schema = featured(columns)
     batch = make_batch(schema, situations, 10, seed=1)
-    batch = with_twins(batch, kinds) if kinds else batch
+    batch = with_duplicates(batch, groups) if groups else batch
     assert_matches_reference(make_net(schema, **options).double(), batch.double())
 
 
-@pytest.mark.parametrize("kinds", [0, 1])
+@pytest.mark.parametrize("groups", [0, 1])
 @pytest.mark.parametrize("heads", [1, 4, 32])
-def test_float32_matches_the_reference(kinds, heads):
+def test_float32_matches_the_reference(groups, heads):
     schema = make_schema("sequential")
     batch = make_batch(schema, kernels.FEW_ITEMS, 10, seed=1)
-    assert_matches_reference(make_net(schema, heads=heads), with_twins(batch, kinds) if kinds else batch, 2e-4)
+    assert_matches_reference(make_net(schema, heads=heads), with_duplicates(batch, groups) if groups else batch, 2e-4)
 
 
 @pytest.mark.parametrize(("situations", "width"), [(300, 1), (1, 300)])
@@ -133,19 +133,21 @@ def test_gradients_reach_learned_rows():
     assert_matches_reference(make_net(schema, heads=1).double(), make_batch(schema, LARGE, 10).double())
 
 
-@pytest.mark.parametrize("kinds", [0, 1])
+@pytest.mark.parametrize("groups", [0, 1])
 @pytest.mark.parametrize("limit", ["MAX_SCORES", "SCORES_AT_ONCE"])
-def test_sets_too_long_to_hold_their_scores_match_the_reference(monkeypatch, kinds, limit):
+def test_sets_too_long_to_hold_their_scores_match_the_reference(monkeypatch, groups, limit):
     monkeypatch.setattr(kernels, limit, 700)
     batch = make_batch(featured(), LARGE, 10, seed=1)
-    assert_matches_reference(make_net(featured()).double(), (with_twins(batch, kinds) if kinds else batch).double())
+    assert_matches_reference(
+        make_net(featured()).double(), (with_duplicates(batch, groups) if groups else batch).double()
+    )
 
 
 @pytest.mark.parametrize("columns", [4, 40])
-@pytest.mark.parametrize("kinds", [0, 1])
-def test_huge_inputs_match_the_reference(columns, kinds):
+@pytest.mark.parametrize("groups", [0, 1])
+def test_huge_inputs_match_the_reference(columns, groups):
     net, batch = make_net(featured(columns)), make_batch(featured(columns), LARGE, 10, seed=1)
-    batch = with_twins(batch, kinds) if kinds else batch
+    batch = with_duplicates(batch, groups) if groups else batch
     batch.item_numbers[:, 1:3] *= 100
     assert_matches_reference(make_net(featured(columns)).double(), batch.double(), 1e-7)
     batch.item_numbers[:, 1:3] *= 10_000  # here even the reference's gradients are lost in rounding
@@ -156,10 +158,10 @@ def test_huge_inputs_match_the_reference(columns, kinds):
 
 
 @pytest.mark.parametrize("columns", [4, 20, 40])
-@pytest.mark.parametrize(("situations", "kinds"), [(5, 0), (LARGE, 0), (LARGE, 1)])
-def test_bfloat16_stays_close_and_gives_float32_utilities(columns, situations, kinds):
+@pytest.mark.parametrize(("situations", "groups"), [(5, 0), (LARGE, 0), (LARGE, 1)])
+def test_bfloat16_stays_close_and_gives_float32_utilities(columns, situations, groups):
     net, batch = make_net(featured(columns)), make_batch(featured(columns), situations, 10, seed=1)
-    batch = with_twins(batch, kinds) if kinds else batch
+    batch = with_duplicates(batch, groups) if groups else batch
     exact = net(batch)
     with torch.autocast("cpu"):
         rough = net(batch)
@@ -176,10 +178,10 @@ def test_attention_maps_match_the_reference(options):
     assert_close(net.attention(batch), maps)
 
 
-@pytest.mark.parametrize("kinds", [1, 3])
-def test_one_encoding_serves_many_candidate_sets(kinds):
+@pytest.mark.parametrize("groups", [1, 3])
+def test_one_encoding_serves_many_candidate_sets(groups):
     net, batch = make_net(featured(), stop=True), make_batch(featured(), LARGE, 10, seed=1)
-    many = with_twins(batch, kinds)
+    many = with_duplicates(batch, groups)
     many.candidates[0] = False  # only stop is left
     encoded = net.encode(many.select(many.duplicates.first))[many.duplicates.unique_index]
     assert_close(net.decode(many, encoded), reference(net, many))
@@ -210,14 +212,35 @@ def test_order_padding_and_neighbours_change_nothing(columns, situations, width,
     assert_close(net(batch.select(slice(-1, None))), utilities[-1:])
 
 
-def test_off_the_processor_a_step_reads_no_value():
+def test_off_the_cpu_a_step_reads_no_value():
     """Meta tensors hold no values, so a sync or a data-dependent shape would raise."""
     net = make_net(featured(), dropout=0.1, candidate_flag=True, stop=True).to("meta")
-    net(with_twins(make_batch(featured(), LARGE, 10), 1).to("meta")).sum().backward()
+    net(with_duplicates(make_batch(featured(), LARGE, 10), 1).to("meta")).sum().backward()
     assert all(parameter.grad is not None for parameter in net.parameters())
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("kernel", ["ONEDNN_AVX512", "ONEDNN_ON_AMD", None])
+def test_each_linear_kernel_matches_the_reference(monkeypatch, kernel):
+    for name in ("ONEDNN_AVX512", "ONEDNN_ON_AMD"):
+        monkeypatch.setattr(kernels, name, name == kernel)
+    monkeypatch.setattr(kernels, "LARGE_PRODUCT", 0)
+    assert_matches_reference(make_net(featured()), make_batch(featured(), LARGE, 10, seed=1), 2e-4)
+
+
+@pytest.mark.parametrize(
+    ("capability", "limit", "used"), [("AVX512", "", True), ("AVX512", "avx2", False), ("AVX2", "", False)]
+)
+def test_limits_on_the_instruction_set_are_honoured(monkeypatch, capability, limit, used):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
+    monkeypatch.setattr(kernels, "ONEDNN_AVX512", kernels._uses_avx512())
+    assert kernels.prefers_bfloat16(128) == used
+
+
 def test_bfloat16_is_preferred_only_with_native_support(monkeypatch):
+    monkeypatch.setattr(kernels, "ONEDNN_AVX512", True)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True, "avx512_bf16": False})
     assert not kernels.prefers_bfloat16(256, 50)
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from lightning.pytorch import Callback
 
+from tcnet_lightning.callbacks import checkpoints
 from tcnet_lightning.runtime import signals
 
+checkpoints.SECONDS_BETWEEN_SAVES = 0  # so that the epoch from which a job resumes does not depend on its speed
 START = int(os.environ.get("SLURM_RESTART_COUNT", 0))
 PAUSE = [*os.environ.get("PAUSES", "").split(), None, None, None][START]
 """$PAUSES has a word for each start of the job: `import` and `stuck` never go on, and `slow` does once signalled."""

@@ -103,7 +103,7 @@ def test_a_job_signalled_while_starting_and_then_in_a_long_epoch_ends_as_an_unbr
         call("scancel", "--signal=USR1", job)
     unbroken = tc.fit(flags=FIT)
     wait_for_end(job, restarts=2)
-    assert "from epoch 1." in logs() or "from epoch 2." in logs()
+    assert "from epoch 2." in logs()
     assert_same_run("signalled", unbroken)
 
 

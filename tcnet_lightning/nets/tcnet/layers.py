@@ -24,7 +24,10 @@ class Residual(nn.LayerNorm):
         self.rate = rate
 
     def add(self, x: Tensor, update: Tensor) -> Tensor:
-        return self(x + (dropout(update, self.rate) if self.training else update))
+        if not (self.training and self.rate):
+            return self(x + update)
+        dropped = dropout(update, self.rate)
+        return self(dropped.add_(x) if dropped.dtype == x.dtype else x + dropped)
 
 
 class FeedForward(nn.Module):

@@ -11,7 +11,6 @@ from tcnet_lightning.nets.inputs.rows import ItemRows
 from tcnet_lightning.nets.tcnet.layers import CrossAttention, FeedForward, Linear, SelfAttention
 
 
-
 class ChoiceTransformer(nn.Module):
     """TCNet's layers, on rows [B, L, row_width] however they were made, and the masks and duplicates of a `Batch`.
 
