@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
+from tcnet_lightning.data_modules.io.sources import Source, collect, engine_for, name_of
 from tcnet_lightning.data_modules.parsing import cells
 from tcnet_lightning.data_modules.profiling.sample import Column, situation_columns
 from tcnet_lightning.data_modules.table_reader import listed
@@ -70,7 +70,7 @@ class LongTable(OfferTable):
         frame, notes = self.trim(whole, name, filtered)
         if filtered and roles.chosen and roles.outcome == "chosen" and (self.no_purchase or self.task == "multi"):
             notes += self._lost_choices(whole, name, roles, filtered)
-        return Rows(name, frame, roles, notes)
+        return Rows(name, frame, roles, notes, engine=engine_for(source))
 
     def _read(self, source: Source, roles: Roles, filtered: Sequence[str]) -> pl.LazyFrame:
         made = [roles.situation, roles.item] if roles.unlabelled else [roles.situation]

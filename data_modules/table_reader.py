@@ -177,7 +177,7 @@ class TableReader(ChoiceData):
                     self._settled.record_date_order(typed.select(roles.order))
             changes: dict[str, pl.Expr | pl.Series] = {c: respelt[c] for c in numbers if c in respelt}
             if derive:
-                whole = sources.collect(typed, name)
+                whole = sources.collect(typed, name, sources.engine_for(source))
                 typed, by_column = whole.lazy(), {column: formats[features[column]] for column in inputs}
                 changes |= formulas.compute(
                     whole, whole.with_columns(**respelt), name, derive, by_column, trained.format1

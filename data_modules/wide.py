@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.core.schema import NO_PURCHASE_NAME
 from tcnet_lightning.data_modules.facts import TableFacts
 from tcnet_lightning.data_modules.io.headers import plain
-from tcnet_lightning.data_modules.io.sources import Source, collect, name_of
+from tcnet_lightning.data_modules.io.sources import Source, collect, engine_for, name_of
 from tcnet_lightning.data_modules.parsing import cells, formulas
 from tcnet_lightning.data_modules.profiling.sample import Column, situation_columns
 from tcnet_lightning.data_modules.table_reader import Value
@@ -124,7 +125,7 @@ class WideTable(OfferTable):
 
     def _read(
         self, source: Source, roles: Roles, filtered: Sequence[str], known: dict[str, Parts]
-    ) -> tuple[pl.LazyFrame, dict[str, Parts], list[str]]:
+    ) -> tuple[pl.DataFrame, dict[str, Parts], list[str]]:
         """The wide columns, which of them make up each long column, and notes on those that an item lacks."""
         patterns = self._patterns(roles)
         parts = {column: known.get(column) or self._expand(column, pattern) for column, pattern in patterns.items()}
@@ -151,21 +152,21 @@ class WideTable(OfferTable):
                     f"No column {format_list(list(lacking.values()))}: {outcome} for {format_list(list(lacking))}."
                 )
                 parts[column] = {item: part for item, part in parts[column].items() if item not in lacking}
-        return collect(frame, name_of(source)).lazy(), parts, notes
+        return collect(frame, name_of(source), engine_for(source)), parts, notes
 
     def _lengthen(self, source: Source, roles: Roles, filtered: Sequence[str], known: dict[str, Parts]) -> Rows:
-        name, (frame, parts, notes) = name_of(source), self._read(source, roles, filtered, known)
+        name, (wide, parts, notes) = name_of(source), self._read(source, roles, filtered, known)
         if not self.situation:
-            frame = frame.with_columns(pl.int_range(1, pl.len() + 1).alias(roles.situation))
-        frame, trimmed = self.trim(frame, name, filtered)
+            wide = wide.hstack([pl.Series(roles.situation, np.arange(1, len(wide) + 1))])
+        frame, trimmed = self.trim(wide.lazy(), name, filtered)
         if self.situation:  # before the rows multiply
-            ids = frame.select(self.situation).collect().to_series()
+            ids = frame.select(self.situation).collect(engine=engine_for(wide)).to_series()
             refuse_empty_ids(name, self.situation, cells.labels(ids).among(""))
         if not known:
             self._parts = parts
 
         coded = roles.chosen if roles.chosen not in parts else None  # the one column of codes, if there is one
-        kinds, absent = frame.collect_schema(), {roles.available: 1, roles.taken: 0}
+        kinds, absent = wide.schema, {roles.available: 1, roles.taken: 0}
         long = frame.select(
             *dict.fromkeys(filter(None, [roles.situation, *roles.of_situations, coded])),
             *(self._by_item(kinds, parts[column], absent.get(column)).alias(column) for column in parts),
@@ -176,7 +177,7 @@ class WideTable(OfferTable):
             picked = cells.comparable(pl.col(coded)).replace_strict(self.codes, default=None)
             long = long.with_columns(picked.eq_missing(pl.col(roles.item)).alias(coded))
         problems = self._problems(frame, roles, coded, strict=not self.was_trained_on(source))
-        return Rows(name, long, replace(roles, parts=parts), [*trimmed, *notes], problems)
+        return Rows(name, long, replace(roles, parts=parts), [*trimmed, *notes], problems, engine_for(wide))
 
     def _by_item(self, kinds: pl.Schema, parts: Parts, absent: int | None) -> pl.Expr:
         values = [parts.get(item, absent) for item in self.names]

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 
 from tcnet_lightning.core.errors import ChoiceError, first_line
 from tcnet_lightning.core.files import atomic
@@ -32,7 +33,9 @@ def deliver(
         write_table(frame, output)
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
         return frame
-    result = frame.to_pandas(use_threads=False)
+    # Column by column, since polars would wake its threads even for one request.
+    columns = pa.table({column.name: column.to_arrow() for column in frame})
+    result = columns.to_pandas(use_threads=False, date_as_object=False)
     if rows is not None and isinstance(source, pd.DataFrame):
         # A level with a column's name would make `groupby` ambiguous.
         names = [None if name in frame.columns else name for name in source.index.names]

@@ -4,11 +4,11 @@ import csv
 import hashlib
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import polars as pl
 import pyarrow as pa
@@ -28,6 +28,9 @@ from tcnet_lightning.data_modules.parsing.conventions import Conventions
 Source: TypeAlias = Any
 """A path, an hf:// address, a data frame, a `datasets.Dataset`, a dict of columns, records, or a `Named` frame."""
 
+Engine: TypeAlias = Literal["in-memory", "streaming"]
+
+SMALL_TABLE = 1000
 AS_FOUND = ReadOptions()
 DAMAGE = OSError, csv.Error, zipfile.BadZipFile, zlib.error, pa.ArrowException, pl.exceptions.PolarsError
 
@@ -110,9 +113,15 @@ def reading(name: str) -> Iterator[None]:
         raise ChoiceError(f"{name} cannot be read. Is it cut off or damaged?\n  {first_line(error)}") from error
 
 
-def collect(frame: pl.LazyFrame, name: str) -> pl.DataFrame:
+def engine_for(source: Source) -> Engine:
+    """For a request of a few rows, starting a stream would take longer than all the rest."""
+    small = not is_path(source) and isinstance(source, Sized) and len(source) < SMALL_TABLE
+    return "in-memory" if small else "streaming"
+
+
+def collect(frame: pl.LazyFrame, name: str, engine: Engine = "streaming") -> pl.DataFrame:
     with reading(name):
-        return frame.collect(engine="streaming")
+        return frame.collect(engine=engine)
 
 
 def open_raw_table(

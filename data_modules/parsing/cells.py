@@ -22,6 +22,7 @@ LEVEL_SPELLINGS = {
     "^(?i:true)$": "true",
     "^(?i:false)$": "false",
 }
+OTHER_SPELLING = re.compile("|".join(LEVEL_SPELLINGS))
 YES_NO = {"true": 1.0, "yes": 1.0, "y": 1.0, "t": 1.0, "false": 0.0, "no": 0.0, "n": 0.0, "f": 0.0}
 FLAG_FAMILIES = {"ny": {"n", "y", "no", "yes"}, "ft": {"f", "t", "false", "true"}}
 ANY_LETTERS = "".join(FLAG_FAMILIES)
@@ -98,9 +99,9 @@ def labels(column: pl.Series) -> Labels:
 
 def levels(column: Labels) -> Labels:
     """The levels of a categorical feature, which must match however a program has saved them: 3.0 is 3."""
-    names = column.names.to_arrow()
-    if not pc.any(pc.match_substring_regex(names, "|".join(LEVEL_SPELLINGS))).as_py():
+    if not any(map(OTHER_SPELLING.match, column.names.to_list())):
         return column
+    names = column.names.to_arrow()
     for pattern, level in LEVEL_SPELLINGS.items():
         names = pc.replace_substring_regex(names, pattern, level)
     return _sorted(column.codes, names)

@@ -109,7 +109,8 @@ def _text(column: pl.Series, empty: str | None) -> pl.Series:
 
 def _numbers(column: pl.Series, name: str) -> pl.Series:
     if cells.is_number(column.dtype):
-        return column.cast(pl.Float64).fill_nan(None)  # as integers, SQL would round a quotient
+        values = column.cast(pl.Float64).to_numpy()  # as integers, SQL would round a quotient
+        return pl.Series(column.name, values, nan_to_null=True)
     labels = cells.labels(column)
     values, words = cells.numbers(labels)
     if words.any():

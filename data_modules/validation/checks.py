@@ -90,7 +90,7 @@ def _read_table(columns: SortedColumns, rows: Rows) -> Table:
     return Table(
         name=rows.name,
         roles=roles,
-        typed=pl.DataFrame({name: columns.raw_labels[name] for name in (roles.situation, roles.item)}),
+        typed=pl.DataFrame([columns.raw_labels[name].alias(name) for name in (roles.situation, roles.item)]),
         situation=Labels(np.arange(count), columns.ids),
         first_row=first_row,
         no_purchase_row=no_purchase_row,

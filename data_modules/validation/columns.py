@@ -6,13 +6,12 @@ from collections.abc import Collection
 import numpy as np
 import polars as pl
 
-from tcnet_lightning.data_modules.io.sources import reading
+from tcnet_lightning.data_modules.io.sources import SMALL_TABLE, reading
 from tcnet_lightning.data_modules.parsing import cells
 from tcnet_lightning.data_modules.parsing.cells import Labels
 from tcnet_lightning.data_modules.validation.rows import Rows
 
 PLAINLY_MISSING = ["", "NA", "NULL", "."]
-SMALL_TABLE = 1000
 
 
 def read_columns(
@@ -25,7 +24,7 @@ def read_columns(
     show such a cell, it is read twice.
     """
     with reading(rows.name):
-        small = rows.frame.head(SMALL_TABLE).collect()
+        small = rows.frame.head(SMALL_TABLE).collect(engine=rows.engine)
         if len(small) < SMALL_TABLE:  # starting a stream would take longer than reading these rows
             return {name: small[name] for name in as_labels}, {name: _parse(small[name]) for name in as_numbers}
         kinds = small.schema
@@ -56,8 +55,11 @@ def read_columns(
 
 
 def _parse(column: pl.Series) -> np.ndarray | Labels:
-    if cells.is_number(column.dtype) or column.dtype == pl.String:
-        values = column if column.dtype == pl.Float32 else column.cast(pl.Float64, strict=False)
+    kind = column.dtype
+    if isinstance(kind, pl.Float32 | pl.Float64):
+        return column.to_numpy(writable=True)
+    if cells.is_number(kind) or kind == pl.String:
+        values = column.cast(pl.Float64, strict=False)
         if values.null_count() == column.null_count():
             return values.to_numpy(writable=True)
     return cells.labels(column)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError, format_list
+from tcnet_lightning.data_modules.io.sources import Engine
 
 Outcome: TypeAlias = Literal["chosen", "rank", "count"]
 
@@ -77,6 +78,7 @@ class Rows:
     roles: Roles
     notes: Sequence[str] = ()
     problems: Mapping[str, str] = field(default_factory=dict)  # that the layout found, by the column at fault
+    engine: Engine = "streaming"
 
 
 def problem(column: str, fault: str, ids: Sequence[object] | pl.Series, advice: str = "") -> str:

@@ -148,8 +148,8 @@ def _as_rows(
         if len(lacking):
             situation, item = frame.get_columns()
             names = pl.Series([schema.no_purchase_name]).new_from_index(0, len(lacking))
-            situation = pl.concat([situation, situation.gather(table.first_row[lacking])])
-            frame = pl.DataFrame([situation, pl.concat([item.cast(pl.String), names])])
+            situation = situation[np.append(np.arange(count), table.first_row[lacking])]
+            frame = pl.DataFrame([situation, item.cast(pl.String).append(names)])
 
     probability = np.zeros(len(frame))
     probability[places] = flat
