@@ -15,7 +15,7 @@ from lightning.pytorch import LightningDataModule
 from tcnet_lightning.core import schema as schema_module
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.core.schema import Schema, Task
+from tcnet_lightning.core.schema import LABEL_RULES, LabelRules, Schema, Task
 from tcnet_lightning.data_modules.facts import TableFacts
 from tcnet_lightning.data_modules.io import sources
 from tcnet_lightning.data_modules.io.sources import Source
@@ -66,6 +66,8 @@ class ChoiceData(LightningDataModule):
         super().__init__()
         if self.no_purchase_copies < 0 or self.split_seed < 0:
             raise ChoiceError("`no_purchase_copies` and `split_seed` must be 0 or more.")
+        if self.task not in LABEL_RULES:
+            raise ChoiceError(f"`task` must be one of {', '.join(LABEL_RULES)}, not {self.task!r}.")
         if self.split_by not in get_args(splits.SplitBy):
             raise ChoiceError(f"`split_by` must be `random` or `latest`, not {self.split_by!r}.")
         if not isinstance(self.monotone, dict):
@@ -82,6 +84,10 @@ class ChoiceData(LightningDataModule):
         self._slicer: Slicer | None = None
         self._stamps: list[Any] | None = None
         self._opened: dict[Schema | None, cache.Encoded] = {}
+
+    @property
+    def label_rules(self) -> LabelRules:
+        return LABEL_RULES[self.task]
 
     def rows(self) -> Rows:
         """The labelled rows to train and score on."""
@@ -243,7 +249,7 @@ class ChoiceData(LightningDataModule):
             schema,
             summarise(table, store, schema, self.file_columns) | {"directions": directions},
             facts,
-            leave_one_out=self.task == "sequential" and not table.roles.taken,
+            leave_one_out=self.label_rules.steps and not table.roles.taken,
             ranked=table.roles.outcome == "rank",
         )
         return description, store, table.situation.text()

@@ -131,7 +131,7 @@ class BasketTable(UserTable):
 
     @property
     def keeps_empty(self) -> bool:
-        return self.task == "multi" or (self.no_purchase and not self.no_purchase_copies)
+        return self.label_rules.empty or (self.no_purchase and not self.no_purchase_copies)
 
     def learned_facts(self) -> TableFacts:
         catalogue = self._kept_catalogue.cast({~FORMULA_INPUTS: pl.String}).to_dict(as_series=False)
@@ -139,7 +139,7 @@ class BasketTable(UserTable):
 
     def new_rows(self, source: Source, roles: Roles, filtered: Sequence[str]) -> Rows:
         """Each basket with each item that it could hold. For `sequential`, an input's items are already taken."""
-        if not roles.chosen and (roles.taken == self.item or (roles.taken is None and self.task == "sequential")):
+        if not roles.chosen and (roles.taken == self.item or (roles.taken is None and self.label_rules.steps)):
             roles = replace(roles, taken=BOUGHT)
         offers = self._offers(self.given_for_input.get("offers"), roles)
         catalogue = self._catalogue(self.given_for_input.get("catalogue"), roles, offers)

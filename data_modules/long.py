@@ -68,7 +68,7 @@ class LongTable(OfferTable):
     def new_rows(self, source: Source, roles: Roles, filtered: Sequence[str]) -> Rows:
         name, whole = name_of(source), self._read(source, roles, filtered)
         frame, notes = self.trim(whole, name, filtered)
-        if filtered and roles.chosen and roles.outcome == "chosen" and (self.no_purchase or self.task == "multi"):
+        if filtered and roles.chosen and roles.outcome == "chosen" and (self.no_purchase or self.label_rules.empty):
             notes += self._lost_choices(whole, name, roles, filtered)
         return Rows(name, frame, roles, notes, engine=engine_for(source))
 

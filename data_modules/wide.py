@@ -54,7 +54,7 @@ class WideTable(OfferTable):
         pairs = list(self.items.items() if isinstance(self.items, dict) else zip(self.items, self.items, strict=True))
         self.codes = dict(zip(cells.comparables([code for _, code in pairs]), (str(i) for i, _ in pairs), strict=True))
         self.names = [name for name in self.codes.values() if name != NO_PURCHASE_NAME]
-        self.no_purchase = self.no_purchase or (NO_PURCHASE_NAME in self.codes.values() and self.task != "multi")
+        self.no_purchase = self.no_purchase or (NO_PURCHASE_NAME in self.codes.values() and not self.label_rules.empty)
         if not self.names or len(self.codes) < len(pairs):
             raise ChoiceError("`items` must list each item once, each with a code of its own.")
         if not isinstance(self.item_features, dict):
@@ -197,7 +197,7 @@ class WideTable(OfferTable):
         if coded:
             # Where choosing nothing has a code of its own, an empty cell is an unanswered question or a row of totals.
             has_code = NO_PURCHASE_NAME in self.codes.values() or roles.no_purchase_item is not None
-            may_be_empty = (self.no_purchase or self.task == "multi") and not (has_code and strict)
+            may_be_empty = (self.no_purchase or self.label_rules.empty) and not (has_code and strict)
             valid = [*self.codes, *(cells.MISSING_WORDS if may_be_empty else [])]
             if len(wrong := wide.filter(~cells.comparable(pl.col(coded)).is_in(valid)).collect()):
                 hint = "" if has_code else f" (as `{NO_PURCHASE_NAME}` if nothing was chosen)"

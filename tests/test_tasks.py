@@ -200,3 +200,8 @@ def test_inclusion_is_the_same_on_a_gpu(runs):
     (batch,) = trained.prepare_data().batches("test")
     expected = trained.model.probabilities(batch)
     torch.testing.assert_close(trained.model.cuda().probabilities(batch.to("cuda")).cpu(), expected)
+
+
+def test_a_misspelt_task_is_refused():
+    with pytest.raises(tc.ChoiceError, match="`task` must be one of single, sequential, multi, not 'basket'"):
+        shopping.table(FRAME, "basket")

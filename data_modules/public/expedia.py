@@ -117,10 +117,10 @@ class ExpediaClick(Expedia):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        fewest = int(self.task != "multi" and not self.no_purchase)
+        fewest = int(not self.label_rules.empty and not self.no_purchase)
         if not fewest <= self.min_clicks <= self.max_clicks:
             raise ChoiceError(f"`min_clicks` must be at least {fewest}, and at most `max_clicks`.")
-        if self.task == "single" and self.max_clicks > 1:
+        if not self.label_rules.several and self.max_clicks > 1:
             raise ChoiceError("A search can have several clicks: set `task` to `sequential` or `multi`.")
 
     def checked(self) -> Table:

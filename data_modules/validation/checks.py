@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from tcnet_lightning.core.errors import ChoiceError, format_list, nearest
-from tcnet_lightning.core.schema import NO_PURCHASE_NAME, Schema, Task
+from tcnet_lightning.core.schema import LABEL_RULES, NO_PURCHASE_NAME, Schema, Task
 from tcnet_lightning.data_modules.parsing import formulas
 from tcnet_lightning.data_modules.parsing.cells import Labels
 from tcnet_lightning.data_modules.storage.panel import LATEST, STRANGER
@@ -27,7 +27,7 @@ def check(rows: Rows, task: Task, no_purchase: bool, schema: Schema | None = Non
     table = _read_table(columns, rows)
     labels = read_labels(columns, task, no_purchase, table.taken)
     table = replace(table, chosen=labels > 0, notes=columns.notes)
-    _check_available(columns, table, needs_an_item=task == "multi" and not no_purchase)
+    _check_available(columns, table, needs_an_item=LABEL_RULES[task].empty and not no_purchase)
     _check_items(columns)
     if no_purchase:
         _check_no_purchase(columns, table, schema.no_purchase_name if schema else NO_PURCHASE_NAME)
@@ -52,9 +52,9 @@ def _check_roles(roles: Roles, task: Task) -> None:
         if name not in (*roles.features, roles.item):
             hint = f" Nearest: {nearest(name, roles.features)}." if roles.features else ""
             raise ChoiceError(f"`categorical` names {name!r}, which is no item or customer feature.{hint}")
-    if roles.taken and task != "sequential":
+    if roles.taken and not LABEL_RULES[task].steps:
         raise ChoiceError(f"`taken` needs the task `sequential`, and this is `{task}`.")
-    if roles.outcome != "chosen" and task != "single":
+    if roles.outcome != "chosen" and LABEL_RULES[task].several:
         raise ChoiceError(f"`{roles.outcome}` needs the task `single`, and this is `{task}`.")
     if roles.split_column and roles.time_column:
         raise ChoiceError("Give `split_column` or `time_column`, not both. For a customer's history, use `order`.")

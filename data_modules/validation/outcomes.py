@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tcnet_lightning.core.errors import ChoiceError
-from tcnet_lightning.core.schema import Task
+from tcnet_lightning.core.schema import LABEL_RULES, Task
 from tcnet_lightning.data_modules.validation.sorted_columns import SortedColumns
 from tcnet_lightning.data_modules.validation.table import Table, offsets_of, rows_of
 
@@ -21,7 +21,7 @@ def read_labels(columns: SortedColumns, task: Task, no_purchase: bool, taken: np
     if outcome == "count":
         return columns.counts(column)
     labels = _ranks(columns, column) if outcome == "rank" else _choices(columns, column, task, taken)
-    if task != "multi" and column not in columns.faulty:
+    if not LABEL_RULES[task].empty and column not in columns.faulty:
         empty = columns.count(labels > 0) == 0
         if no_purchase:
             empty &= columns.count(columns.opt_out) > 0
@@ -35,7 +35,7 @@ def _choices(columns: SortedColumns, column: str, task: Task, taken: np.ndarray)
     if column in columns.faulty:
         return chosen
     several = columns.count(chosen) > 1
-    if task == "single":
+    if not LABEL_RULES[task].several:
         advice = "For baskets, set `task: multi` (the whole basket) or `task: sequential` (the next item)."
         columns.report(column, "marks several items", np.flatnonzero(several), advice)
     elif columns.roles.taken:

@@ -6,6 +6,22 @@ from typing import Any, Literal, Self, cast
 
 Task = Literal["single", "sequential", "multi"]
 
+
+@dataclass(frozen=True)
+class LabelRules:
+    """What a task lets a table's labels say. Code that reads tables asks these, and never tests the task's name."""
+
+    several: bool = False  # a situation may mark several items
+    empty: bool = False  # it may mark none, even without a no-purchase option
+    steps: bool = False  # some items may be taken already
+
+
+LABEL_RULES: dict[Task, LabelRules] = {
+    "single": LabelRules(),
+    "sequential": LabelRules(several=True, steps=True),
+    "multi": LabelRules(several=True, empty=True),
+}
+
 UNKNOWN = 0
 """The code of every id or level that is rare in the training rows, or absent from them."""
 
