@@ -14,12 +14,9 @@ from tcnet_lightning.logit.fitting import Fit, name_flaw
 from tcnet_lightning.logit.newton import Objective, Point, Scores, descend, newton_step
 from tcnet_lightning.logit.people import People
 from tcnet_lightning.logit.ridge import FLOOR, Strengths
-from tcnet_lightning.logit.solver import one_in
 from tcnet_lightning.logit.terms import Terms
 
-SEARCH_SAMPLE = 8_000  # situations on which starts are compared, in a table of twice as many or more
-SEARCH_TOLERANCE = 0.02  # nats, like the two below
-NEAR = 1e-3  # so close to the maximum, the Hessian is that of the maximum
+NEAR = 1e-3  # nats, like the next; so close to the maximum, the Hessian is that of the maximum
 TOLERANCE = 1e-6
 HESSIANS = 4
 MAX_TASTE_RIDGE = 1.0
@@ -27,7 +24,7 @@ MAX_TASTE_RIDGE = 1.0
 
 @dataclass
 class Extension(Objective):
-    """A subclass gives `log_likelihoods`, `starts` and `terms`.
+    """A subclass gives `log_likelihoods`, `start`, `terms` and `review`.
 
     The net's coefficients begin with `copies` sets of those of its multinomial logit.
     """
@@ -51,8 +48,8 @@ class Extension(Objective):
         """[n] of each person's choices. Each has a copy of the coefficients [n, P], whose gradient is their score."""
 
     @abstractmethod
-    def starts(self) -> list[Tensor]:
-        """The coefficients to start from."""
+    def start(self, penalty: Tensor) -> Point:
+        """From where to descend to the maximum."""
 
     @abstractmethod
     def terms(self, coefficients: Tensor) -> tuple[list[str], Tensor]:
@@ -65,14 +62,6 @@ class Extension(Objective):
     @property
     def copies(self) -> int:
         return 1
-
-    @property
-    def adaptations(self) -> tuple[float, ...]:
-        """On the way to the maximum, `adapt` is called once so many nats are left to gain."""
-        return ()
-
-    def adapt(self, coefficients: Tensor) -> None:
-        """Make an approximate likelihood more accurate around these coefficients."""
 
     def order(self, coefficients: Tensor) -> Tensor:
         """[P] the order in which to put the coefficients, among those that give the same model."""
@@ -142,28 +131,10 @@ class Extension(Objective):
         return torch.block_diag(*[linear] * self.copies, torch.diag(curvature * others**2))
 
 
-def best_start(model: Extension, penalty: Tensor, scale: Tensor) -> Tensor:
-    """Where there are several starts, the best of the maxima that they lead to."""
-    starts = model.starts()
-    if len(starts) == 1:
-        return starts[0]
-    stride = max(model.base.linear.likelihood.net.schema.situations // SEARCH_SAMPLE, 1)
-    people = model.reduce(model.zeros() + sum(map(len, model.people)))
-    stride = min(stride, max(int(people) // 1000, 1))
-    sample = (each.select(one_in(stride, each.number)) for each in model.people)
-    model = replace(model, people=[each for each in sample if len(each)])
-    ends = [descend(model, model.at(start), penalty, scale, SEARCH_TOLERANCE)[0] for start in starts]
-    return min(ends, key=lambda end: model.agreed(end.penalised(penalty))).coefficients
-
-
 def maximise(model: Extension, scale: Tensor) -> tuple[Point, Tensor, bool]:
     """The maximum with its exact Hessian, the penalty that it needs, and whether it was reached."""
     penalty = ridge = model.penalty()
-    point = model.at(best_start(model, ridge, scale))
-    for tolerance in model.adaptations:
-        coefficients = descend(model, point, ridge, scale, tolerance)[0].coefficients
-        model.adapt(coefficients)
-        point = model.at(coefficients)
+    point = model.start(ridge)
     point, _ = descend(model, point, ridge, scale, NEAR / 10)
     for _ in range(HESSIANS):
         exact = model.with_hessian(point.reordered(model.order(point.coefficients)), penalty)

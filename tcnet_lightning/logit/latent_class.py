@@ -7,12 +7,18 @@ from torch import Tensor
 
 from tcnet_lightning.logit.extension import Extension
 from tcnet_lightning.logit.fitting import Fit, name_flaw
+from tcnet_lightning.logit.newton import Point, descend
 from tcnet_lightning.logit.people import People
+from tcnet_lightning.logit.solver import one_in
 from tcnet_lightning.logit.terms import inputs
 from tcnet_lightning.nets.logits.latent_class import LatentClassNetwork
 
 MEMBERSHIP_RIDGE = 1.0  # where validation rows show that the aim is to predict
 EMPTY_SHARE = 0.01
+SEARCH_SAMPLE = 8_000  # situations on which starts are compared, in a table of twice as many or more
+SEARCH_TOLERANCE = 0.02  # nats, like the next
+SAME_MAXIMUM = 0.5
+SEARCH_ROUNDS = 3
 
 
 def class_names(classes: int) -> list[str]:
@@ -23,6 +29,7 @@ def class_names(classes: int) -> list[str]:
 class LatentClassLikelihood(Extension):
     net: LatentClassNetwork
     start_count: int
+    reached_twice: bool = True  # the best maximum, from different starts
 
     def log_likelihoods(self, coefficients: Tensor, people: People) -> Tensor:
         by_class = self.net.component_log_likelihoods(people.batch, people.per_situation(coefficients))
@@ -32,10 +39,28 @@ class LatentClassLikelihood(Extension):
     def copies(self) -> int:
         return self.net.components
 
-    def starts(self) -> list[Tensor]:
+    def start(self, penalty: Tensor) -> Point:
+        """The best of the maxima that several starts lead to. While only one has reached it, as many more follow."""
+        generator = torch.Generator().manual_seed(self.seed)
+        if self.start_count == 1 or self.copies == 1:
+            return self.at(self._starts(generator)[0])
+        people = int(self.reduce(self.zeros() + sum(map(len, self.people))))
+        stride = max(min(self.net.linear.schema.situations // SEARCH_SAMPLE, people // 1000), 1)
+        groups = (each.select(one_in(stride, each.number)) for each in self.people)
+        sample, ends = replace(self, people=[each for each in groups if len(each)]), []
+        for _ in range(SEARCH_ROUNDS):
+            for start in self._starts(generator):
+                end = descend(sample, sample.at(start), penalty, self.scale(), SEARCH_TOLERANCE)[0]
+                ends.append((self.agreed(end.penalised(penalty)), end.coefficients))
+            (best, coefficients), (second, _), *_ = sorted(ends, key=lambda end: end[0])
+            self.reached_twice = second - best < SAME_MAXIMUM
+            if self.reached_twice:
+                break
+        return self.at(coefficients)
+
+    def _starts(self, generator: torch.Generator) -> list[Tensor]:
         """Classes of equal size, scattered around the multinomial logit by more and more."""
         pooled, scale = self.base.point.coefficients, self.base.linear.ridge.scale
-        generator = torch.Generator().manual_seed(self.seed)
         noise = torch.randn(self.start_count, self.copies, len(pooled), generator=generator).to(pooled)
         widths = torch.linspace(0.3, 1.0, self.start_count).to(pooled)[:, None, None]
         utilities = pooled + widths * noise * (pooled.abs() + 0.5 / scale).clamp(max=3 / scale)
@@ -67,6 +92,8 @@ class LatentClassLikelihood(Extension):
         shares = self._shares(fit.point.coefficients)
         empty = f"All but empty, with under {EMPTY_SHARE:.0%} of people, so try fewer classes"
         notes = name_flaw(empty, class_names(self.copies), shares < EMPTY_SHARE)
+        if not self.reached_twice:
+            notes.append("Only one start reached this maximum, so there may be a higher one. Raise `starts`.")
         varies = self.zeros()
         for people in self.people:
             columns = self.net.membership_columns(people.batch).unflatten(0, people.repeats.shape)

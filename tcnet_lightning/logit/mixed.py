@@ -1,133 +1,119 @@
 """The mixed logit's simulated likelihood."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.autograd.function import FunctionCtx
 
 from tcnet_lightning.logit.extension import Extension
 from tcnet_lightning.logit.fitting import Fit, name_flaw
-from tcnet_lightning.logit.newton import cholesky, newton_step
+from tcnet_lightning.logit.newton import Point, cholesky, descend, newton_step
 from tcnet_lightning.logit.people import People
+from tcnet_lightning.logit.posterior import Posteriors
+from tcnet_lightning.logit.ridge import FLOOR
+from tcnet_lightning.logit.simulation import Simulation
 from tcnet_lightning.nets.logits.mixed import MixedLogitNetwork
 from tcnet_lightning.nets.logits.random_terms import standard_draws
 
 POOL = 2**20  # draws of each term held at once; with more people than that serves, some share theirs
-CACHE_CELLS = 2**18  # the utilities of so many items × draws are worked through at a time
-LOG_ODDS_RANGE = (-60.0, 80.0)  # where float32 neither overflows nor slows down
+MANY_CHOICES = 300  # of one person, whose log-likelihood then needs float64
+ROUGH_DRAWS = 128  # on the way to the maximum
+ROUGH_TOLERANCE = 0.1  # nats
+MAX_ROUNDS = 8  # of adapting the draws and descending
+STRETCH = 0.5  # of the tails of a person's own draws
 NO_SPREAD = 0.1  # classical standard errors
 PERFECT_CORRELATION = 0.99
 DRAWS_SHIFT = 0.5  # standard errors by which other draws may move an estimate
 
 
-def simulate(
-    gaps: Tensor, columns: Tensor, deviations: Tensor, log_weights: Tensor, repeats: Tensor
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """[n] the log of each person's weighted sum of likelihoods over R draws, and its analytic gradients.
+@dataclass(frozen=True)
+class Anchor:
+    """Where the people's posteriors were last approximated."""
 
-    Args:
-        gaps: [n, T, J] the fixed utilities of the items not chosen, less that of the chosen one.
-        columns: [n, T, J, K] likewise, what the random coefficients multiply.
-        deviations: [n, K, R] of the random coefficients.
-        log_weights: [n, R] of the draws.
-        repeats: [n, T] as in `People`.
-
-    Returns:
-        The logs, then their gradients by `gaps`, `deviations` and `log_weights`. The last are the posterior weights.
-    """
-    odds = torch.baddbmm(gaps.flatten(1)[..., None], columns.flatten(1, 2), deviations)
-    odds = odds.clamp_(*LOG_ODDS_RANGE).exp_().unflatten(1, gaps.shape[1:])
-    totals = odds.sum(2).add_(1)
-    by_draw = torch.baddbmm(log_weights[:, None], repeats[:, None], totals.log(), alpha=-1)
-    best = by_draw.amax(2, keepdim=True)
-    posterior = by_draw.sub_(best).clamp_(min=-30).exp_()
-    mass = posterior.sum(2, keepdim=True)
-    # Each rival's probability, times its draw's posterior weight.
-    odds.mul_(torch.div(posterior.div_(mass), totals, out=totals)[:, :, None])
-    by_deviation = (columns * -repeats[..., None, None]).flatten(1, 2).mT @ odds.flatten(1, 2)
-    log_sums = (best.double() + mass.double().log()).flatten()
-    return log_sums, odds.sum(3) * -repeats[..., None], by_deviation, posterior[:, 0]
-
-
-class Simulation(torch.autograd.Function):
-    """Runs `simulate` on a few people at a time, so nothing with a value for each item and draw leaves the cache."""
-
-    @staticmethod
-    def forward(ctx: FunctionCtx, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        gaps, _, deviations, *_ = inputs
-        size = max(CACHE_CELLS // max(gaps[0].numel() * deviations.shape[2], 1), 1)
-        parts = [simulate(*part) for part in zip(*(each.split(size) for each in inputs), strict=True)]
-        log_sums, by_gap, by_deviation, posterior = map(torch.cat, zip(*parts, strict=True))
-        ctx.save_for_backward(by_gap, by_deviation)
-        ctx.mark_non_differentiable(posterior)
-        return log_sums, posterior
-
-    @staticmethod
-    def backward(ctx: FunctionCtx, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        by_gap, by_deviation = ctx.saved_tensors  # type: ignore[attr-defined]
-        gradient = gradients[0].to(by_gap.dtype)[:, None, None]
-        return by_gap * gradient, None, by_deviation * gradient, None, None
+    coefficients: Tensor  # [P]
+    centres: Tensor  # [people, K, 1] the posterior means of the standard draws, by `People.number`
 
 
 @dataclass
 class MixedLikelihood(Extension):
-    """A person's normal draws are centred on that person's posterior mean, and weighted to undo that shift.
+    """In a panel, each person's normal draws come from near their posterior, and are weighted to undo that.
 
-    Such importance sampling reaches the people far out in a tail, who cause most of the simulation error.
+    Such importance sampling reaches people far out in a tail, and those whose many choices leave few tastes likely.
     """
 
     net: MixedLogitNetwork
     draws: int
-    centres: Tensor | None = None  # [people, K], by `People.number`
+    anchor: Anchor | None = None
 
     rounding = 1e-7
     difference_step = 5e-3
+    flat = 20 * FLOOR  # the scale of utility can be weakly identified, and separation has been found before
 
     def log_likelihoods(self, coefficients: Tensor, people: People) -> Tensor:
-        return self._simulate(coefficients, people, *self._draws(people))[0] - math.log(self.draws)
+        return self._simulate(coefficients, people)[0] - math.log(self.draws)
 
-    @property
-    def adaptations(self) -> tuple[float, ...]:
-        """A single choice says too little of its person to be worth a shift."""
+    def start(self, penalty: Tensor) -> Point:
+        """The maximum with few draws. A single choice says too little of its person for the draws to adapt."""
         panel = self.reduce(self.zeros() + sum(bool(people.repeats.sum(1).max() > 1.5) for people in self.people))
-        return (3.0, 0.1) if panel else ()
+        rough, coefficients = replace(self, draws=min(self.draws, ROUGH_DRAWS)), self._first_guess()
+        for _ in range(MAX_ROUNDS):
+            if panel:
+                rough.adapt(coefficients)
+            before = rough.at(coefficients)
+            after = descend(rough, before, penalty, self.scale(), ROUGH_TOLERANCE)[0]
+            coefficients = after.coefficients
+            if not panel or self.agreed(before.penalised(penalty) - after.penalised(penalty)) < 10 * ROUGH_TOLERANCE:
+                break
+        if panel:
+            self.anchor = rough.anchor
+            self.adapt(coefficients)
+        return self.at(coefficients)
 
     def adapt(self, coefficients: Tensor) -> None:
-        centres = self.pool.new_zeros(self.count, len(self.net.terms))
-        normal = centres.new_tensor([not term.bounded for term in self.net.terms])
+        """Find each person's posterior mode, and from draws around it the posterior mean."""
+        centres = self.zeros(self.count, len(self.net.terms), 1) if self.anchor is None else self.anchor.centres.clone()
+        self.anchor = Anchor(coefficients, centres)
         for people in self.people:
-            draws, log_weights = self._draws(people)
-            _, posterior = self._simulate(coefficients.expand(len(people), -1), people, draws, log_weights)
-            centres[people.number] = normal * (draws @ posterior[..., None])[..., 0]
-        self.centres = centres
+            posteriors = self._posteriors(coefficients, people)[0]
+            centres[people.number] = posteriors.modes(centres[people.number])
+            _, weights, draws = self._simulate(coefficients.expand(len(people), -1), people)
+            centres[people.number] = (draws @ weights[..., None]).double()
 
-    def _draws(self, people: People) -> tuple[Tensor, Tensor]:
-        """[n, K, R], and the logarithms of their weights [n, R]."""
-        draws = self.pool[people.number % len(self.pool)]
-        if self.centres is None:
-            return draws, draws.new_zeros(len(people), 1)
-        centres = self.centres[people.number, None]
-        log_weights = -(centres @ draws + centres @ centres.mT / 2)[:, 0]
-        return draws.add_(centres.mT), log_weights
-
-    def _simulate(
-        self, coefficients: Tensor, people: People, draws: Tensor, log_weights: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        net, batch, shape = self.net, people.batch, people.repeats.shape
-        design = net.linear.design(batch)
+    def _posteriors(self, coefficients: Tensor, people: People) -> tuple[Posteriors, Callable[[Tensor], Tensor]]:
+        """Under coefficients [P]; and the function that gives what each person's other ones [n, P] add to the gaps."""
+        net, batch = self.net, people.batch
+        design, medians = net.linear.design(batch), net.medians(coefficients)
         slots = batch.chosen.argsort(dim=1, descending=True, stable=True)
 
         def from_chosen(values: Tensor) -> Tensor:
-            ordered = values.take_along_dim(slots[..., None], 1)
-            return (ordered[:, 1:] - ordered[:, :1]).float().unflatten(0, shape)
+            ordered = values.gather(1, slots[..., None].expand_as(values))
+            return (ordered[:, 1:] - ordered[:, :1]).unflatten(0, people.repeats.shape)
 
-        utilities = design.utilities(people.per_situation(net.medians(coefficients)))
-        gaps = from_chosen(utilities.masked_fill(~batch.candidates, -torch.inf)[..., None])[..., 0]
-        columns, deviations = from_chosen(net.columns(design)), net.deviations(coefficients, draws)
-        return Simulation.apply(gaps, columns, deviations, log_weights, people.repeats.float())
+        def changes(others: Tensor) -> Tensor:
+            return from_chosen(design.utilities(people.per_situation(net.medians(others) - medians))[..., None])[..., 0]
+
+        gaps = from_chosen(design.utilities(medians).masked_fill(~batch.candidates, -torch.inf)[..., None])[..., 0]
+        return Posteriors(net, coefficients, gaps, from_chosen(net.columns(design)), people.repeats), changes
+
+    def _simulate(self, coefficients: Tensor, people: People) -> tuple[Tensor, Tensor, Tensor]:
+        """The first and the last result of `simulate`, and the standard draws [n, K, R] that it used."""
+        anchor = self.anchor
+        before, changes = self._posteriors(anchor.coefficients if anchor else coefficients[0].detach(), people)
+        change = changes(coefficients)
+        dtype = torch.float64 if people.repeats.sum(1).max() > MANY_CHOICES else torch.float32
+        draws, log_weights = (each[people.number % len(each)].to(dtype) for each in self.pool)
+        if anchor:
+            means, roots = before.moved(anchor.centres[people.number], coefficients, change)
+            draws = torch.baddbmm(means.to(dtype), roots.to(dtype), draws)
+            log_volume = roots.diagonal(dim1=1, dim2=2).log().sum(1, keepdim=True).to(dtype)
+            log_weights = log_weights + log_volume - (draws * draws).sum(1) / 2
+        gaps, columns, repeats = (each.to(dtype) for each in (before.gaps + change, before.columns, people.repeats))
+        deviations = self.net.deviations(coefficients, draws)
+        log_sums, posterior = Simulation.apply(gaps, columns, deviations, log_weights, repeats)
+        return log_sums, posterior, draws
 
     @property
     def count(self) -> int:
@@ -135,10 +121,16 @@ class MixedLikelihood(Extension):
         return max((int(people.number.max()) + 1 for people in self.people), default=1)
 
     @cached_property
-    def pool(self) -> Tensor:
-        """[sets, K, R]"""
+    def pool(self) -> tuple[Tensor, Tensor]:
+        """Standard draws [sets, K, R]. With an anchor they have longer tails, and −log of their density [sets, R]."""
         sets = max(min(self.count, POOL // self.draws), 1)
-        return standard_draws(self.net.terms, self.draws, sets, self.seed).to(self.net.coefficients.device)
+        draws = standard_draws(self.net.terms, self.draws, sets, self.seed).to(self.net.coefficients.device)
+        if self.anchor is None:
+            return draws, draws.new_zeros(sets, 1)
+        normal = draws.new_tensor([[not term.bounded] for term in self.net.terms], dtype=torch.bool)
+        stretched = STRETCH * draws * normal
+        log_weights = (draws.square() / 2 + stretched.cosh().log()).sum(1)
+        return torch.where(normal, stretched.sinh() / STRETCH, draws), log_weights
 
     def scale(self) -> Tensor:
         scale, terms = super().scale(), self.net.terms
@@ -147,7 +139,7 @@ class MixedLikelihood(Extension):
         scale[self.net.sizes[0] :] = torch.cat([rows, rows[[second for _, second in self.net.pairs]]])
         return scale
 
-    def starts(self) -> list[Tensor]:
+    def _first_guess(self) -> Tensor:
         """The multinomial logit, with some spread: none at all would be a stationary point."""
         net, scale, linear = self.net, self.scale(), self.base.point.coefficients
         logarithms = linear.abs().maximum(0.05 / self.base.linear.ridge.scale).log()
@@ -155,7 +147,7 @@ class MixedLikelihood(Extension):
         for k, term in enumerate(net.terms):
             if term.number is not None and not term.sign:
                 spreads[k] += linear[term.number].abs() / 2
-        return [torch.cat([torch.where(net.signs == 0, linear, logarithms), spreads, self.zeros(len(net.pairs))])]
+        return torch.cat([torch.where(net.signs == 0, linear, logarithms), spreads, self.zeros(len(net.pairs))])
 
     def terms(self, coefficients: Tensor) -> tuple[list[str], Tensor]:
         net, names = self.net, list(self.base.terms.names)

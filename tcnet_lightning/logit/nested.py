@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tcnet_lightning.logit.extension import Extension
 from tcnet_lightning.logit.fitting import Fit, name_flaw
+from tcnet_lightning.logit.newton import Point
 from tcnet_lightning.logit.people import People
 from tcnet_lightning.logit.ridge import FLOOR
 from tcnet_lightning.nets.logits.nested import NestedLogitNetwork
@@ -26,8 +27,8 @@ class NestedLikelihood(Extension):
         log_probabilities = utilities.masked_fill(~batch.candidates, -torch.inf).log_softmax(1)
         return people.total(log_probabilities.gather(1, batch.chosen.max(1, keepdim=True).indices))[:, 0]
 
-    def starts(self) -> list[Tensor]:
-        return [torch.cat([self.base.point.coefficients, self.zeros(len(self.net.names))])]
+    def start(self, penalty: Tensor) -> Point:
+        return self.at(torch.cat([self.base.point.coefficients, self.zeros(len(self.net.names))]))
 
     def terms(self, coefficients: Tensor) -> tuple[list[str], Tensor]:
         linear, log_lambdas = coefficients.split(self.net.sizes)

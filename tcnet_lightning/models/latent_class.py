@@ -26,7 +26,8 @@ class LatentClass(MixtureLogit):
     Args:
         classes: How many.
         membership: The customer features that explain the class. By default, all that `by_item` and `only` do not name.
-        starts: The likelihood has local maxima, and the best from so many random starts is kept.
+        starts: The likelihood has local maxima, and the best from so many random starts is kept. Up to three
+            times as many are tried until two reach it.
         item_constants: Whether items have constants and customer terms. The no-purchase option always has both.
         by_item: Features with a slope for each item.
         only: For a feature, the only items for which it counts, such as {income: [air]}.

@@ -9,6 +9,7 @@ import torch
 from scipy.special import logsumexp, softmax
 
 import tcnet_lightning as tc
+from tcnet_lightning.logit.latent_class import LatentClassLikelihood
 from tcnet_lightning.nets.mnl import LogitNetwork
 from tests.batches import make_batch, make_schema
 from tests.logit.plain import assert_estimates, choice_log_probabilities, cube, fitted, maximise, survey
@@ -100,6 +101,19 @@ def test_explain_gives_each_persons_posterior_mean(correlated, tmp_path):
     assert abs(np.stack([table["x"], table["price"]], 1) - expected).mean() < 0.01
 
 
+def test_stores_with_large_sales_pin_down_their_own_tastes():
+    """Each store's tastes are then all but known, so the estimates are those of a normal sample."""
+    tastes, frame = TASTES[:30], survey(TASTES[:30], 8)
+    utilities = (cube(frame, *FEATURES) * np.repeat(tastes, 8, 0)[:, None]).sum(2)
+    frame = frame.with_columns(sold=np.random.default_rng(0).multinomial(20_000, softmax(utilities, 1)).ravel())
+    model = tc.MixedLogit(random={"x": "normal", "price": "negative_lognormal"}, draws=128, **PLAIN)
+    found = fitted(frame, model, chosen=None, count="sold", customer="person").model.estimates
+    sample = np.stack([tastes[:, 0], np.log(-tastes[:, 1])], 1)
+    np.testing.assert_allclose(found.coefficients, [*sample.mean(0), *sample.std(0)], atol=0.005)
+    np.testing.assert_allclose(found.std_errors, [*sample.std(0) / 30**0.5, *sample.std(0) / 60**0.5], rtol=0.02)
+    assert found.converged and not found.notes
+
+
 def test_too_few_draws_are_named():
     model = fitted(PANEL, tc.MixedLogit(random={"x": "normal", "price": "normal"}, draws=3), customer="person").model
     assert any(note.startswith("Too few draws") for note in model.estimates.notes)
@@ -170,6 +184,25 @@ def test_latent_classes_are_recovered_and_equal_the_plain_maximum():
     assert trained.model.class_shares[1] == pytest.approx(second.mean(), abs=0.04)
     found = tc.explain(trained)["tastes"]["class 2"]
     np.testing.assert_allclose(found, softmax(with_class(reference[0]), 1)[:, 1], atol=1e-3)
+
+
+def test_more_starts_follow_until_two_reach_the_best_maximum(monkeypatch):
+    """Equal classes are a stationary point, which stands in for a lower maximum."""
+    scattered, rounds = LatentClassLikelihood._starts, []
+
+    def one_good_start_in_some_rounds(self, generator):
+        rounds.append(None)
+        good, _ = scattered(self, generator)
+        equal = torch.cat([self.base.point.coefficients.repeat(2), self.zeros(2)])
+        return [equal, good if len(rounds) in (1, 2, 3) else equal]
+
+    monkeypatch.setattr(LatentClassLikelihood, "_starts", one_good_start_in_some_rounds)
+    frame = survey(np.repeat([[1.5, -0.3], [-0.5, -1.5]], 40, 0), 6)
+    model = tc.LatentClass(starts=2, **PLAIN)
+    confirmed = fitted(frame, model, customer="person").model
+    assert len(rounds) == 2 and not confirmed.estimates.notes
+    doubtful = fitted(frame, model, customer="person").model
+    assert len(rounds) == 5 and [note[:14] for note in doubtful.estimates.notes] == ["Only one start"]
 
 
 def test_a_class_too_many_is_named():

@@ -166,6 +166,10 @@ def test_fishing(real_data):
     )
     data = tc.LongTable(frame, **ROLES, item_features=["price", "catch"], customer_features=["income"], **IN_SAMPLE)
     assert fitted(data, tc.MNL()).log_likelihood == pytest.approx(-1215.138, abs=1e-3)
+    by_item = fitted(data, tc.MNL(by_item=["catch"], reference="beach"))
+    found = column(by_item, ["coefficient", "std_error"], "catch × beach", "catch × charter", "constant: pier")
+    assert by_item.log_likelihood == pytest.approx(-1199.1, abs=0.05)
+    np.testing.assert_allclose(found, [[3.1177, 0.71305], [0.75949, 0.15420], [1.0430, 0.29535]], rtol=1e-4)
 
 
 @pytest.mark.parametrize(("weight", "published"), [(None, -4616.952), ("weights", -3425.630)])

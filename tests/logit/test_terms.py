@@ -158,6 +158,7 @@ def test_a_persons_id_as_a_customer_feature_trains(real_data):
         ("MixedLogit", {"random": {"z0": "normal"}}, "`random` names 'z0'"),
         ("MixedLogit", {"random": {"kind0_": "lognormal"}}, "Only a numeric feature"),
         ("MixedLogit", {"random": {"x0": "normal"}, "draws": 0}, "`draws` must be"),
+        ("MixedLogit", {"random": {"x0": "uniform"}, "correlated": True}, "two normal or lognormal"),
         ("LatentClass", {"classes": 0}, "1 or more"),
         ("LatentClass", {"classes": 1000}, "limit"),
         ("LatentClass", {"membership": ["x0"]}, "`membership` names 'x0'"),

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tcnet_lightning.core.batch import Batch
+from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.nets.logits.mixture import CLOSED, MixtureNetwork
 from tcnet_lightning.nets.logits.random_terms import RandomTerm, standard_draws
 from tcnet_lightning.nets.mnl import Design, MNLNetwork
@@ -36,6 +37,9 @@ class MixedLogitNetwork(MixtureNetwork):
         self.linear, self.terms, self.components = linear, terms, draws
         normal = [k for k, term in enumerate(terms) if not term.bounded]
         self.pairs = list(combinations(normal, 2)) if correlated else []
+        if correlated and len(normal) < min(len(terms), 2):
+            raise ChoiceError("`correlated` needs two normal or lognormal coefficients. The others stay independent.")
+        self.places = [term.number or 0 for term in terms]  # in `linear`, of those that are numbers
         self.sizes = [len(linear.coefficients), len(terms) + len(self.pairs)]
         self.coefficients = nn.Parameter(torch.zeros(sum(self.sizes)))
 
@@ -67,7 +71,7 @@ class MixedLogitNetwork(MixtureNetwork):
         spread = self.factor(coefficients).to(draws.dtype) @ draws
         if not any(term.sign for term in self.terms):
             return spread
-        medians = self.medians(coefficients)[..., [term.number or 0 for term in self.terms], None].to(draws.dtype)
+        medians = self.medians(coefficients)[..., self.places, None].to(draws.dtype)
         return torch.where(self.lognormal[:, None], medians * (spread.clamp(max=MAX_EXPONENT).exp() - 1), spread)
 
     def columns(self, design: Design) -> Tensor:

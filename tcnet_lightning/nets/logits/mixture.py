@@ -43,7 +43,7 @@ class MixtureNetwork(LogitNetwork):
     def component_odds(self, batch: Batch, coefficients: Tensor) -> Tensor:
         """[B, L, R] each item's probability over that of the best one. Working in place saves most of the time."""
         utilities = self.component_utilities(batch, coefficients)
-        return utilities.sub_(utilities.detach().amax(1, keepdim=True)).clamp_(min=LOWEST_LOG_ODDS).exp_()
+        return utilities.sub_(utilities.detach().amax(1, keepdim=True)).clamp_min_(LOWEST_LOG_ODDS).exp_()
 
     def component_log_likelihoods(self, batch: Batch, coefficients: Tensor) -> Tensor:
         """[B, R] of each situation's choice."""
