@@ -98,6 +98,8 @@ class LogReader:
         log = with_ids(lines, self.key)
         for column in self.key:
             refuse_empty_ids(name, column, (log[column] == "").to_numpy())
+            if len(rows := (log[column] == column).arg_true()):
+                raise ChoiceError(f"{name}: data row {rows[0] + 1:,} repeats the header. Delete such rows.")
         if not self.key and situation in log.columns:
             raise ChoiceError(
                 f"{name}: the name {situation!r} is kept for the baskets' ids. Give that column as `basket`."
@@ -125,7 +127,8 @@ class LogReader:
     def _second_key(self, source: Source, filtered: Sequence[str]) -> pl.Series | None:
         known = set(map(plain, [*self.key, self.item, *filter(None, [self.quantity])]))
         with suppress(ChoiceError):  # a column that no setting names may be unreadable, and is then no key
-            others = [column for column in head(source, 1, self.reader.form).columns if plain(column) not in known]
+            header = head(source, 1, self.reader.form, [*self.key, self.item]).columns
+            others = [column for column in header if plain(column) not in known]
             frame = self.reader.read(source, [*self.key, self.item, *filtered], [], optional=others)
             lines = collect(frame.filter(self.reader.passes(filtered)).head(INSPECTED_LINES), name_of(source))
             ids = with_ids(lines, self.key).select(_joined(self.key)).to_series()

@@ -5,7 +5,7 @@ import hashlib
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence, Sized
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -174,14 +174,10 @@ def scan(
         return frame.with_columns(**respelt)
 
 
-def head(source: Source, rows: int, form: ReadOptions = AS_FOUND, numbers: bool = False) -> pl.DataFrame:
-    """The first rows of every column with a name of its own: as typed, or with `numbers` respelt where that is safe."""
-    name, table = name_of(source), open_raw_table(source, [], form)
+def head(source: Source, rows: int, form: ReadOptions, beside: Sequence[str] = ()) -> pl.DataFrame:
+    """The first rows of every column with a name of its own, from the table that has the columns `beside`."""
+    name, table = name_of(source), open_raw_table(source, beside, form)
     header = [cell.strip() for cell in table.header]
     named = {cell: at for at, cell in enumerate(header) if cell and header.count(cell) == 1 and CODES not in cell}
     with reading(name):
-        frame = collect(table.read(named).head(rows), name)
-    for column in frame.columns if numbers else ():
-        with suppress(ChoiceError):
-            frame = frame.with_columns(**quantities.settle(frame.lazy(), name, {column: column}, form.decimal)[1])
-    return frame
+        return collect(table.read(named).head(rows), name)

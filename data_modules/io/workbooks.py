@@ -11,22 +11,25 @@ from tcnet_lightning.data_modules.parsing.cells import as_text
 
 
 def open_workbook(path: Path, name: str, wanted: Sequence[str], form: ReadOptions) -> RawTable:
-    """The sheet that `form` names, or else the one that holds the wanted columns."""
+    """The sheet that `form` names, or else the one that holds the wanted columns. Without any, the largest."""
     import fastexcel
 
     try:
         book = fastexcel.read_excel(path.read_bytes())
         if form.sheet is not None and form.sheet not in book.sheet_names:
             raise ChoiceError(f"{name} has no sheet {form.sheet!r}. Nearest: {nearest(form.sheet, book.sheet_names)}.")
-        headers = {}
+        headers, sizes = {}, {}
         for sheet in [form.sheet] if form.sheet is not None else book.sheet_names:
             top = book.load_sheet(sheet, header_row=None, skip_rows=0, n_rows=TOP_ROWS, dtypes="string").to_polars()
             if len(top):
+                sizes[sheet] = top.height * top.width
                 headers[sheet] = find_header(top.fill_null("").rows(), wanted, form)
         if not headers:
             raise ChoiceError(f"{name} is empty.")
         counts = {sheet: held(header, wanted) for sheet, (header, _) in headers.items()}
-        sheet, *rivals = (sheet for sheet, count in counts.items() if count == max(counts.values()))
+        sheet, *rivals = (
+            sheet for sheet in sorted(sizes, key=lambda s: -sizes[s]) if counts[sheet] == max(counts.values())
+        )
         if rivals and counts[sheet]:
             raise ChoiceError(f"{name} has these columns on sheet {sheet!r} and on {rivals[0]!r}. Set `sheet`.")
         header, first = headers[sheet]

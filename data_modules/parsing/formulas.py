@@ -17,11 +17,13 @@ INPUT = "input:"
 """Precedes the name of each column that holds an input as the formulas saw it."""
 QUOTED = r"'[^']*'|\"[^\"]*\""
 
+MAKES_TEXT = r"\bconcat(_ws)?\s*\(|\|\||(\bas\s+|::)(text|varchar|string)\b"
+
 
 @lru_cache(maxsize=1024)
 def parse(column: str, text: str) -> pl.Expr:
     # Formulas travel in checkpoints, and a query could read other files.
-    words = re.sub(rf"{QUOTED}|\bextract\s*\(\s*\w+\s+from\b", " ", text.lower())
+    words = re.sub(rf"{QUOTED}|\bextract\s*\(\s*\w+\s+from\b|\bdistinct\s+from\b", " ", text.lower())
     if re.search(r"\b(select|from|table)\b", words):
         raise ChoiceError(f"`derive` for {column!r} must be an expression of one row's columns, not a query.")
     try:
@@ -75,24 +77,26 @@ def _text_inputs(column: str, text: str, formats: tuple[ColumnFormat, ...], form
     formula, used = parse(column, text), dict(zip(inputs(column, text), formats, strict=True))
     always = frozenset(source for source, form in used.items() if form.kind == "text")
     spelt = [source for source, form in used.items() if form.padded or (form.kind == "number" and form.unit)]
-    if re.fullmatch(r"(?i)\s*concat(_ws)?\s*\([\w\s,]*\)\s*|[\w\s]*(\|\|[\w\s]*)+", re.sub(QUOTED, "", text)):
-        always = always.union(spelt)  # joining takes numbers too, and would turn 007 into 7.0
     either = [source for source, form in used.items() if form.kind in ("flag", None) or source in spelt]
+    attempts = [chosen for count in (*range(4), len(either)) for chosen in combinations(either, count)]
+    words = re.sub(QUOTED, "", text.lower())
+    if re.search(MAKES_TEXT, words) and not re.search("[-+*/%<>]", words):
+        attempts.insert(0, tuple(spelt))  # these take numbers too, and would turn 007 into 7.0
     errors = []
-    for count in (*range(min(len(either), 4)), len(either)):
-        for chosen in map(always.union, combinations(either, count)):
-            schema = pl.Schema({source: pl.String if source in chosen else pl.Float64 for source in used})
-            try:
-                pl.DataFrame(schema=schema).clear(1).select(formula)
-            except pl.exceptions.PolarsError as error:
-                errors.append(error)
-                continue
-            if not format1 and not _is_row_wise(formula, schema):
-                raise ChoiceError(
-                    f"`derive` for {column!r} must be an expression of one row's columns. One over several rows "
-                    "would mean something else in each table to predict on."
-                )
-            return chosen
+    for chosen in map(always.union, attempts):
+        schema = pl.Schema({source: pl.String if source in chosen else pl.Float64 for source in used})
+        try:
+            pl.DataFrame(schema=schema).clear(1).select(formula)
+        except pl.exceptions.PolarsError as error:
+            errors.append(error)
+            continue
+        # Polars takes last_value(x) for x itself.
+        if not format1 and (re.search(r"\blast_value\s*\(", words) or not _is_row_wise(formula, schema)):
+            raise ChoiceError(
+                f"`derive` for {column!r} must be an expression of one row's columns. One over several rows "
+                "would mean something else in each table to predict on."
+            )
+        return chosen
     raise errors[0]
 
 

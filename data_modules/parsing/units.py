@@ -17,9 +17,12 @@ UNIT = r"(?:[ck]?m[23]|(?:sq\.? |fl\.? )?[\p{L}\p{Sc}%°/\"][\p{L}\p{Sc}/.²³]*
 QUANTITY = rf"^([-+−]?)({CURRENCY})?\s?([-+−]?)({DIGITS})\s?({UNIT})?$"
 CODE = r"^\d+[A-Za-fx]$"  # 4K and 12b are names, unless a column has many with one letter
 ORDINAL = r"^\d+(st|nd|rd|th)$"
-UNREADABLE_NUMBER = (  # (5.00), 5:02, 1h 30min, 5,- and KES 5.00
-    r"^\(\p{Sc}?\d[\d.,]*\)$|^\d+(:\d\d)+(\.\d+)?$|^\d+ ?h ?\d+ ?\w*$|^\d+[.,]-+$|^\p{L}{1,3}\.? [\d.,]*\d[.,]\d\d$"
+UNREADABLE_NUMBER = (
+    r"^\(\p{Sc}?\d[\d.,]*\)$|\d[.,][-\u2013]+$|^\p{L}{1,3}\.? [\d.,]*\d[.,]\d\d$"  # (5.00), 5,- and KES 5.00
+    r"|^(\d+ days?,? )?\d+(:\d\d)+(\.\d+)?$|^\d+ ?(h|hrs?|hours?|m|mins?) ?\d+ ?\w*$|^PT[\dHM]+[HMS]$"  # 5:02, 1h 30min
 )
+AMOUNT_IN_TEXT = r"^(\D*)\d[\d,]*[.,]\d+($|[^\d.,])|(\p{Sc} ?)\d+"  # 4.5 out of 5, from $12
+MANY_AMOUNTS = 20  # with the same text around them, they are no names
 FEW_LEVELS = 8
 MIN_REPEATS = 5
 
@@ -40,9 +43,10 @@ def common_unit(column: cells.Labels, values: np.ndarray, words: np.ndarray) -> 
     is_measure = (is_code.sum() > FEW_LEVELS) | (~is_code & (unit != "")).any()
     has_unit = is_measure & (unit.filter(unit != "").n_unique() == 1)
     digits, unit = (pl.when(has_unit | ~is_code).then(part) for part in (digits, unit))
+    in_text = pl.len().over(cell.str.replace(AMOUNT_IN_TEXT, "${1}#${2}${3}")) > MANY_AMOUNTS
     found = column.names.to_frame("cell").with_columns(
         unit=pl.when(digits.str.contains("[1-9]") | (unit != "")).then(unit),  # a zero needs none
-        amount=digits.is_not_null() | cell.str.contains(UNREADABLE_NUMBER),
+        amount=digits.is_not_null() | cell.str.contains(UNREADABLE_NUMBER) | in_text,
         count=digits.is_not_null() & cell.str.contains(r"^\d+ ?\p{L}+$"),
         filled=~lower.is_in(cells.MISSING_WORDS) | (lower == "none"),
     )

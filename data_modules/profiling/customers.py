@@ -22,7 +22,9 @@ def _evidence(column: Column, columns: Sequence[Column]) -> str | None:
     if not 1 < column.distinct <= 0.95 * len(column) or not column.can_identify:
         return None
     repeats = f"each of its {column.distinct:,} values has {len(column) / column.distinct:.3g} situations on average"
-    if hints_at("customer", column.name):
+    # With few values, `member` may be a flag, `card` a brand and `household` a size.
+    is_people = column.distinct >= MIN_PEOPLE or column.is_contiguous or hints_at("id", column.name)
+    if hints_at("customer", column.name) and is_people and not column.is_flag:
         return repeats
     coded = column.labels.names.str.contains(r"\d").all()
     if column.distinct < MIN_PEOPLE or not (column.looks_like_id and coded) or hints_at("occasion", column.name):

@@ -32,12 +32,13 @@ HINTS = {
     "count": r"\b(counts?|sales|sold|units|qty|quantity|votes|demand|volume|n|n chosen|times chosen)$",
     "available": r"avail|\bav\b|\bavl\b|offered|in ?stock",
     "weight": r"^(sampl\w* |survey |person )?(weight|wgt|wt)s?$",
-    "customer": rf"(^|^\w+ )({PERSON}){ID}$|^[pu]?id$",
+    "customer": rf"(^|^\w+ )({PERSON})({ID}| ?name)$|^[pu]?id$|\be ?mail( address)?$|^(full )?name$",
     "id": r"\b(id|uuid|guid)\b|^(index|idx|row ?names?|unnamed|version|block)$"
     r"|^(ch|choice|obs|case|alt|hh|q|g|p|u|resp|user)id$",
     "occasion": r"\b(day|date|week|month|year|period|store|shop|till|register|branch|market|zone|region|city|version"
     r"|block|wave)\b",
-    "codes": r"\b(att|attr|attribute|brand|type|kind|colou?r|category|purpose|region|origin|dest|destination|code)\b",
+    "codes": r"\b(att|attr|attribute|brand|type|kind|colou?r|category|purpose|region|origin|dest|destination|code"
+    r"|zip|postcode)\b",
     "quantity": r"^(quantity|qty|units)$",
     "position": r"\b(pos|position|slot)\b",
     "opt_out": r"^(none|no ?(choice|purchase|buy|\w+ of \w+)|none of \w+|neither|nothing|opt ?out|outside( \w+)?)$",
@@ -189,7 +190,7 @@ def columns_of(frame: pl.DataFrame) -> list[Column]:
 def situation_columns(source: Source, form: ReadOptions, key: Sequence[str]) -> list[Column]:
     """A table's columns that describe its first situations. Without a key, each row is a situation."""
     try:
-        columns = columns_of(sources.head(source, FIRST_ROWS, form))
+        columns = columns_of(sources.head(source, FIRST_ROWS, form, key))
     except ChoiceError:  # such as lines of different lengths, which have no columns
         return []
     parts = [column for column in columns if plain(column.name) in map(plain, key)]

@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import xlsxwriter
 
 from tcnet_lightning import BasketTable, ChoiceError
 from tests.data_modules.reading import as_rows, chosen_sets, input_table, offered_sets
@@ -213,6 +214,22 @@ def test_receipt_numbers_that_restart_are_refused(second, order):
     assert len(baskets(log, basket=["key", "id"]).checked()) == 600
     assert len(baskets(log, merge_repeated_ids=True).checked()) == 50
     assert len(baskets(log, keep={"key": [second(0)]}).checked()) == 50
+
+
+@pytest.mark.parametrize("path", ["log.csv", "log.xlsx"])
+def test_a_second_key_is_found_below_a_title_or_on_a_later_sheet(path):
+    log = restarting(lambda k: f"store {k}", "random")
+    Path("log.csv").write_text("Sales,by,store,March,2024,final\n" + log.write_csv())
+    with xlsxwriter.Workbook("log.xlsx") as book:
+        log.select(pl.all().name.suffix(" old")).write_excel(book, "Old")
+        log.write_excel(book, "Log")
+    with pytest.raises(ChoiceError, match=r"`basket: \[key, id\]`"):
+        BasketTable(path, basket="id", item="item", task="sequential").checked()
+
+
+def test_a_repeated_header_is_no_basket():
+    with pytest.raises(ChoiceError, match="row 3 repeats the header"):
+        baskets(pl.DataFrame({"id": ["1", "1", "id", "2"], "item": ["a", "b", "item", "a"]})).checked()
 
 
 def test_receipt_numbers_that_restart_are_refused_without_a_second_key():

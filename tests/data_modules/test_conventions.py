@@ -123,6 +123,8 @@ def test_other_numbers(cells, expected):
         [f"{row}{seat}" for row in range(1, 9) for seat in "AB"],
         ["256GB", "512GB", "1TB"] * 5,
         ["08:00", "12:30"] * 5,
+        [f"Zone {x}" for x in range(30)],
+        [f"{x}.05.2024" for x in range(1, 30)],
     ],
 )
 def test_names_stay_levels(cells):
@@ -142,6 +144,9 @@ def test_names_stay_levels(cells):
         ["KES 5.00", "KES 6.00"],
         ["CHF 5", "EUR 6"] * 5,
         ["5 min", "6 min"] * 30 + ["1 h"] * 5,
+        ["0 days 00:34:00", "0 days 01:10:00"],
+        ["1 hr 5 min", "2 hr 10 min"],
+        *([text.format(x) for x in range(10, 40)] for text in ("R{}.50", "from ${}", "{}.5 out of 50", "'{}.25")),
     ],
 )
 def test_amounts_without_one_unit_are_refused(cells):
@@ -176,6 +181,9 @@ def test_a_spelling_that_meant_nothing_in_training_is_refused(trained, cell):
         ("CONCAT(c, 'x')", ["01", "A1", "B1"], ["01x", "A1x", "B1x"]),
         ("CONCAT(c, 'x')", ["01", "02", "1A"], ["01x", "02x", "1Ax"]),
         ("c || '!'", ["16GB", "32GB"], ["16GB!", "32GB!"]),
+        ("CONCAT('x', UPPER('y'), c)", ["01", "02"], ["xY01", "xY02"]),
+        ("CAST(c AS TEXT) = '01'", ["01", "02"], [1, 0]),
+        ("c IS DISTINCT FROM 2", ["", "2"], [1, 0]),
         ("c = '01'", ["01", "02"], [1, 0]),
         ("c = 1", ["01", "02"], [1, 0]),
         ("c = 'x'", ["", "x"], [0, 1]),
@@ -200,6 +208,7 @@ def test_a_formula_sees_the_types_of_training(formula, cells, expected):
     "formula",
     [
         "first_value(c)",
+        "c - last_value(c)",
         "row_number() over (order by c)",
         "c + array_length(array_agg(c))",
         "lag(c) over (order by c)",

@@ -28,6 +28,8 @@ def splits(times, **settings):
         "%d.%m.%y",
         "%d-%b-%y",
         "%B %d, %Y",
+        "%a, %d %b %Y",
+        "%Y%m%d %H:%M",
     ],
 )
 def test_the_earliest_situations_train_however_dates_are_spelt(spelling):
@@ -60,9 +62,11 @@ def test_unclear_times_are_refused(times, message):
         splits(times)
 
 
-@pytest.mark.parametrize("spelling", ["%d%m%Y", "%m.%Y", "%b-%y"])
+@pytest.mark.parametrize(
+    "spelling", ["%d%m%Y", "%m.%Y", "%b-%y", "%m.%y", "%d%m%y%H%M", "%a %d/%m/%Y", "%H:%M %d.%m.%Y"]
+)
 def test_dates_that_would_sort_wrongly_need_a_format(spelling):
-    times = [datetime(2023 + month // 12, month % 12 + 1, 15).strftime(spelling) for month in (13, 10, 12, 9, 11)]
+    times = [datetime(2023 + month // 12, month % 12 + 1, 5).strftime(spelling) for month in (13, 10, 12, 9, 11)]
     with pytest.raises(ChoiceError, match="`date_format`"):
         splits(times)
     assert splits(times, date_format=spelling) == [2, 0, 1, 0, 0]
@@ -79,6 +83,8 @@ def test_numbers_that_only_resemble_such_dates_are_times():
         (["020623", "150523", "010723", "300423", "200523"], "%d%m%y"),
         ([20623, 150523, 10723, 300423, 200523], "%d%m%y"),
         (["010224", "111523", "020124", "103023", "122023"], "%m%d%y"),
+        (["23.11", "23.9", "23.12", "23.1", "23.10"], "%y.%m"),
+        (["20241", "202311", "20242", "20239", "202312"], "%Y%m"),
         (["2023.11", "2023.9", "2023.12", "2023.1", "2023.10"], "%Y.%m"),
     ],
 )

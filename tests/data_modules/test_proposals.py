@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 import pytest
+import xlsxwriter
 import yaml
 
 import tcnet_lightning as tc
@@ -220,3 +221,38 @@ def test_textbook_files_go_from_check_to_their_published_logits(name, changes, l
     data["init_args"] |= changes | {"split_fractions": [1, 0, 0]}
     run = tc.fit(data, tc.MNL())
     assert tc.load(run).model.log_likelihood == pytest.approx(log_likelihood, abs=2e-3)
+
+
+PLAIN_LONG = survey().select("session", "item", "price", "chosen")
+
+
+@pytest.mark.parametrize(
+    ("name", "values"), [("member", ["yes", "no"]), ("card", ["visa", "amex"]), ("person", [1, 2, 3])]
+)
+def test_a_few_values_under_a_name_for_people_are_a_feature(name, values):
+    frame = PLAIN_LONG.with_columns(pl.Series(name, np.random.default_rng(0).choice(values, 400).repeat(3)))
+    assert f'customer_features: ["{name}"]' in propose(frame).text
+
+
+def test_a_receipt_number_that_restarts_is_no_customer():
+    log = survey().filter(UTILITY > 0).select(day=pl.date(2024, 1, "task"), receipt="id", product="item")
+    text = propose(log.sort("day", "receipt").with_columns(pl.col("product") + pl.col("receipt").mod(3).cast(str))).text
+    assert 'basket: ["day", "receipt"]' in text and "customer:" not in text
+
+
+def test_a_row_of_totals_is_named():
+    total = pl.DataFrame({"session": "Total", "price": PLAIN_LONG["price"].sum(), "chosen": 400})
+    proposal = propose(pl.concat([PLAIN_LONG, total], how="diagonal_relaxed"))
+    assert "LongTable" in proposal.text and "row of totals" in proposal.problem
+
+
+def test_a_number_with_two_readings_is_not_dropped_as_an_id():
+    proposal = propose(PLAIN_LONG.with_columns(size=pl.Series([f"{1000 + 7 * (37 * row % 1001):,}" for row in range(1200)])))
+    assert 'item_features: ["price", "size"]' in proposal.text and "`decimal`" in proposal.problem
+
+
+def test_a_workbooks_largest_sheet_is_the_table():
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        book.add_worksheet("About").write("A1", "Notes")
+        PLAIN_LONG.write_excel(book, "Data")
+    assert propose("t.xlsx").text.startswith("# Verified")

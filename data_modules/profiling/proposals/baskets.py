@@ -15,9 +15,14 @@ MANY_ITEMS, KEPT_ITEMS = 1000, 200
 
 
 def propose_baskets(columns: Sequence[Column]) -> Draft | None:
-    if any(hints_at("chosen", column.name) and column.distinct == 2 for column in columns):
+    if any(hints_at("chosen", column.name) and _has_two_values(column) for column in columns):
         return None  # it also lists what was not chosen
     return _listed_in_cells(columns) or _matrix(columns) or _spread_over_cells(columns) or _till_log(columns)
+
+
+def _has_two_values(column: Column) -> bool:
+    """But for a few stray cells."""
+    return column.distinct > 1 and np.sort(column.sizes)[-2:].sum() >= 0.99 * len(column)
 
 
 def propose_lines(lines: pl.Series) -> Draft | None:
@@ -100,7 +105,10 @@ def _till_log(columns: Sequence[Column]) -> Draft | None:
     draft.set("item", item.name, "its values recur across baskets, and seldom within one")
     draft.set("quantity", quantity and quantity.name, "by its name")
     draft.set("most_frequent", item.distinct > MANY_ITEMS and KEPT_ITEMS, f"of {item.distinct:,} items")
-    draft.describe_situations(by_situation(columns, grouping.key), names)
+    receipts = [name for name in names if not hints_at("customer", name)]  # their numbers recur, as a customer's do
+    draft.describe_situations(
+        [c for c in by_situation(columns, grouping.key) if c.is_date or c.name not in receipts], names
+    )
     return draft
 
 

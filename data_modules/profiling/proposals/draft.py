@@ -116,8 +116,10 @@ def _why_no_feature(column: Column) -> str | None:
     if column.is_date:
         return "a date"
     named_as_id = hints_at("id", column.name) and (column.is_text or column.is_whole) and not column.is_flag
-    if named_as_id or (column.is_text and column.distinct > max(len(column) / 2, 20)):
+    if named_as_id:
         return "an id"
+    if column.is_text and column.distinct > max(len(column) / 2, 20) and not is_price(column.name):
+        return "an id, or other text that seldom repeats"
     return None
 
 

@@ -1,5 +1,7 @@
 """The best draft for a table, put to the test by reading the whole table with it."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 
 import polars as pl
@@ -8,6 +10,7 @@ from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.data_modules.io import sources
 from tcnet_lightning.data_modules.io.sources import ReadOptions, Source
 from tcnet_lightning.data_modules.io.text_files import UnevenRows
+from tcnet_lightning.data_modules.parsing.quantities import settle
 from tcnet_lightning.data_modules.profiling.directions import suggest_directions
 from tcnet_lightning.data_modules.profiling.leaks import give_aways
 from tcnet_lightning.data_modules.profiling.proposals.baskets import propose_baskets, propose_lines
@@ -17,6 +20,7 @@ from tcnet_lightning.data_modules.profiling.proposals.wide import propose_wide
 from tcnet_lightning.data_modules.profiling.sample import Column, columns_of
 from tcnet_lightning.data_modules.storage.encoding import encode, learn_schema
 from tcnet_lightning.data_modules.validation.table import Table
+from tcnet_lightning.data_modules.validation.totals import TOTAL
 
 SAMPLE_CELLS = 3_000_000
 
@@ -84,7 +88,12 @@ def _sample(source: Source) -> tuple[list[Column], list[str] | None]:
     numbers = pl.Series(header).str.strip_chars().cast(pl.Float64, strict=False).count()
     headerless = numbers > len(header) / 2 and sources.is_path(source)
     names = [f"column{at + 1}" for at in range(len(header))] if headerless else None
-    frame = sources.head(source, SAMPLE_CELLS // max(len(header), 1), ReadOptions(columns=names), numbers=True)
+    frame = sources.head(source, SAMPLE_CELLS // max(len(header), 1), ReadOptions(columns=names))
+    if len(frame) > 1 and any(re.match(TOTAL, str(cell).strip()) for cell in frame.row(-1)):
+        frame = frame[:-1]  # it would hide the table's structure; reading the whole table reports it
+    for column in frame.columns:
+        with suppress(ChoiceError):  # likewise, if the column is used. So does a number with two readings.
+            frame = frame.with_columns(**settle(frame.lazy(), "", {column: column}, decimal=".")[1])
     if not len(frame) or not (columns := columns_of(frame)):
         raise ChoiceError(f"{sources.name_of(source)} has no rows.")
     return columns, names
