@@ -85,11 +85,20 @@ def settle(
 
 
 def _by_feature(table: pl.DataFrame, features: Mapping[str, str]) -> dict[str, cells.Labels]:
-    """The cells of each feature's columns, one column after another."""
+    """The cells of each feature's columns, one column after another. Of plain numbers, one of each shape will do."""
     texts = defaultdict(list)
     for column, feature in features.items():
         texts[feature].append(table[column].explode().cast(pl.String))
-    return {feature: cells.labels(pl.concat(columns)) for feature, columns in texts.items()}
+    found = {}
+    for feature, columns in texts.items():
+        text = pl.concat(columns)
+        numbers = text.cast(pl.Float64, strict=False)
+        if len(text) > cells.FEW_CELLS and numbers.null_count() == text.null_count():
+            shape = pl.DataFrame({"length": text.str.len_bytes(), "point": text.str.find(".", literal=True)})
+            shape = shape.with_columns(start=text.str.head(2), is_flag=numbers.is_in([0.0, 1.0]))
+            text = text.filter(shape.to_struct().is_first_distinct())
+        found[feature] = cells.labels(text)
+    return found
 
 
 def _decimal_marks(
