@@ -24,6 +24,7 @@ SIGNATURES = {
     "Excel": rb"\xd0\xcf\x11\xe0",
     "Parquet": rb"PAR1",
     "Feather": rb"ARROW1|FEA1",
+    "Arrow stream": rb"\xff{4}",
     "Stata": rb"<stata_dta>|[\x69-\x73][\x01\x02]\x01",
     "SPSS": rb"\$FL[23]",
     "R data (.rda, .RData or .rds)": rb"RD[ABX]\d\n|[BX]\n\x00\x00\x00",
@@ -50,6 +51,8 @@ def open_file(
             return RawTable.of(pl.scan_parquet(path, glob=False))
         case "Feather":
             return RawTable.of(pl.DataFrame(pyarrow.feather.read_table(path)))
+        case "Arrow stream":
+            return RawTable.of(pl.read_ipc_stream(path))
         case "Stata" | "SPSS":
             return open_frame(_with_value_labels(pd.read_stata if kind == "Stata" else pd.read_spss, path, name))
         case "zip" | "Excel":

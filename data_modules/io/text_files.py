@@ -32,7 +32,8 @@ def open_text(
     opener: Opener, name: str, wanted: Sequence[str], form: ReadOptions, usual: ReadOptions, ragged: bool
 ) -> RawTable:
     """A text table, whose cells stay as typed. The rows of a `ragged` one may have any length."""
-    encoding, notes = None, []
+    encoding: str | None = None
+    notes: list[str] = []
     if (ending := _end_if_utf8(opener)) is None:
         text, encoding, notes = _decode(opener().read(), name, form.encoding or usual.encoding)
         opener, ending = partial(pa.BufferReader, text.encode()), text[-BLOCK:]

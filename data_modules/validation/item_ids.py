@@ -7,7 +7,7 @@ import polars as pl
 
 from tcnet_lightning.data_modules.parsing.cells import Labels
 
-WHOLE_NUMBER = r"^(-?\d+)(\.0+)?$"
+WHOLE_NUMBER = r"^(-?\d+)(\.0+|,00?)?$"
 
 
 def as_in_training(items: Labels, known: Sequence[str]) -> Labels:

@@ -47,6 +47,7 @@ WRITERS = {
     "bz2": lambda path: path.write_bytes(bz2.compress(FRAME.write_csv().encode())),
     "parts": write_parts,
     "feather": FRAME.write_ipc,
+    "arrow stream": FRAME.write_ipc_stream,
     "stata": lambda path: CODED.to_stata(path, value_labels=LABELS, version=118),
     "old stata": lambda path: CODED.to_stata(path, value_labels=LABELS, version=114),
     "spss": lambda path: pyreadstat.write_sav(CODED, path, variable_value_labels=LABELS),
