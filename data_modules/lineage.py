@@ -75,7 +75,8 @@ class Lineage:
 
     def _formula(self, column: str) -> pl.Expr | None:
         derive = self.table.roles.derive
-        return formulas.parse(column, derive[column]) if column in derive else None
+        follows = column in derive and not formulas.reads_other_rows(derive[column])  # as only format 1 allowed
+        return formulas.parse(column, derive[column]) if follows else None
 
     @property
     def formula_inputs(self) -> list[str]:

@@ -33,12 +33,15 @@ EARLIEST_YEAR = 1700
 LONGEST_SPAN = 30  # years
 
 
-def times(column: Labels, date_format: str | None, trust_numbers: bool = False) -> np.ndarray:
-    """Each row's time as a number, or NaN. Only the order of these numbers means anything."""
+def times(column: Labels, date_format: str | None, trusted: bool = False) -> np.ndarray:
+    """Each row's time as a number, or NaN. Only the order of these numbers means anything.
+
+    A column that a run was split by is `trusted`, as release 0.1.0 accepted some whose order is unclear.
+    """
     settled, date_format = (date_format, None) if date_format in (DAY_FIRST, MONTH_FIRST) else (None, date_format)
     values, words = numbers(column)
     if date_format is None and not words.any():
-        if not trust_numbers:
+        if not trusted:
             _refuse_number_dates(column.names.filter(column.names.str.contains(r"\d")))
         return values
     text = column.names.to_pandas().where(column.names.str.contains(r"\d").to_numpy())  # pandas would read "now"
@@ -55,7 +58,7 @@ def times(column: Labels, date_format: str | None, trust_numbers: bool = False) 
                 f"has dates such as {yearless.iloc[0]!r}, whose year is unclear. Set `date_format`, such as '%b-%y'."
             )
         other = text[dates.notna() & ~text.str.match(r"\d{4}(?!\d\d\b)", na=False)]  # such as Sat 03/09/2022
-        if len(unclear := other[_parse(other, day_first=True) != dates[other.index]]):
+        if not trusted and len(unclear := other[_parse(other, day_first=True) != dates[other.index]]):
             raise ChoiceError(UNCLEAR_ORDER.format(unclear.iloc[0]))
         if year_last.any():
             day_first = date_order(column.names, settled) == DAY_FIRST

@@ -9,6 +9,7 @@ from itertools import combinations
 
 import polars as pl
 
+from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError, first_line
 from tcnet_lightning.data_modules.parsing import cells
 from tcnet_lightning.data_modules.parsing.quantities import ColumnFormat
@@ -34,6 +35,13 @@ def parse(column: str, text: str) -> pl.Expr:
 
 def inputs(column: str, text: str) -> list[str]:
     return list(dict.fromkeys(parse(column, text).meta.root_names()))
+
+
+def reads_other_rows(text: str) -> bool:
+    """Whether it calls one of the functions over several rows that release 0.1.0 accepted."""
+    return bool(
+        re.search(r"\b((first|last|any)_value|\w+_agg|listagg|group_concat)\s*\(", re.sub(QUOTED, "", text.lower()))
+    )
 
 
 def compute(
@@ -90,8 +98,11 @@ def _text_inputs(column: str, text: str, formats: tuple[ColumnFormat, ...], form
         except pl.exceptions.PolarsError as error:
             errors.append(error)
             continue
-        # Polars takes last_value(x) for x itself.
-        if not format1 and (re.search(r"\blast_value\s*\(", words) or not _is_row_wise(formula, schema)):
+        if format1 and reads_other_rows(text):
+            console.note(
+                f"`derive` for {column!r} depends on a table's other rows. It follows no change in a scenario."
+            )
+        elif not format1 and (reads_other_rows(text) or not _is_row_wise(formula, schema)):
             raise ChoiceError(
                 f"`derive` for {column!r} must be an expression of one row's columns. One over several rows "
                 "would mean something else in each table to predict on."

@@ -190,7 +190,7 @@ class SortedColumns:
         raw, advice = self.labels(column), "Each situation has one time: a number, or a date such as 2024-03-31."
         try:
             was_split_by_it = self.trained and self.roles.chosen is not None and column == self.roles.time_column
-            values = dates.times(raw, self.roles.date_format, trust_numbers=was_split_by_it)
+            values = dates.times(raw, self.roles.date_format, trusted=was_split_by_it)
             if column != self.roles.time_column and np.isnan(values).all():  # a counter, beside a column of dates
                 values = cells.numbers(raw)[0]
         except ChoiceError as error:

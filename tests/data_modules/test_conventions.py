@@ -8,6 +8,7 @@ import xlsxwriter
 
 import tcnet_lightning as tc
 from tcnet_lightning.core.typed_yaml import load_yaml, quote_flags
+from tcnet_lightning.data_modules import derived
 from tcnet_lightning.data_modules.facts import TableFacts
 from tcnet_lightning.data_modules.parsing import dates
 from tcnet_lightning.data_modules.parsing.cells import labels
@@ -225,7 +226,13 @@ def test_a_formula_that_depends_on_other_rows_is_refused(formula):
 
 @pytest.mark.parametrize(
     ("trained", "given", "expected"),
-    [(["1", "2"], "1.0", "1"), (["1.0", "2.0"], "1", "1.0"), (["1", "1.5"], "1.0", "1.0"), (["1", "2"], "01", "01")],
+    [
+        (["1", "2"], "1.0", "1"),
+        (["1", "2"], "1,0", "1"),
+        (["1.0", "2.0"], "1", "1.0"),
+        (["1", "1.5"], "1.0", "1.0"),
+        (["1", "2"], "01", "01"),
+    ],
 )
 def test_whole_ids_match_however_they_are_saved(trained, given, expected):
     data = long(write("t.csv", items=trained * 2, x=[1, 2, 3, 4]))
@@ -300,6 +307,17 @@ def test_a_model_of_format_1_reads_its_tables_as_that_release_did(cells, setting
     data.facts, data.given_schema = TableFacts.from_json("{}"), numeric.schema
     assert values(data.checked()) == expected
     assert values(data.input_table("t.csv", numeric.schema)) == expected
+
+
+def test_a_run_of_format_1_keeps_its_split_and_its_formula_over_several_rows():
+    days = ["Sat 03/09/2022", "Mon 26/09/2022", "Mon 03/10/2022", "Fri 02/12/2022"]
+    numeric = long(write("numbers.csv", x=[1, 2], c=[1, 2]), "xc")
+    numeric.prepare()
+    data = long(write("t.csv", c=[3, 4, 5, 6], day=days), "xc", derive={"x": "c - first_value(c)"}, time_column="day")
+    data.facts, data.given_schema = TableFacts.from_json("{}"), numeric.schema
+    table = data.checked()
+    assert table.time.argsort().tolist() == [3, 0, 2, 1]  # month first, where a date allows it
+    assert derived.followers(table, "c") == []
 
 
 def test_a_mark_that_was_set_holds_for_any_file():

@@ -247,7 +247,9 @@ def test_a_row_of_totals_is_named():
 
 
 def test_a_number_with_two_readings_is_not_dropped_as_an_id():
-    proposal = propose(PLAIN_LONG.with_columns(size=pl.Series([f"{1000 + 7 * (37 * row % 1001):,}" for row in range(1200)])))
+    proposal = propose(
+        PLAIN_LONG.with_columns(size=pl.Series([f"{1000 + 7 * (37 * row % 1001):,}" for row in range(1200)]))
+    )
     assert 'item_features: ["price", "size"]' in proposal.text and "`decimal`" in proposal.problem
 
 
