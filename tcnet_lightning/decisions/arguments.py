@@ -29,6 +29,8 @@ def as_list(given: Iterable[object] | str | int | None) -> list[str]:
 
 def rows_with(table: Table, items: Sequence[str], argument: str) -> np.ndarray:
     """[R] marks the rows of the given items, each of which must be on offer somewhere."""
+    if (nothing := table.roles.no_purchase_item) in items:
+        raise ChoiceError(f"`{argument}` names {nothing!r}, the no-purchase option, which cannot be changed.")
     known = set(table.item.names.gather(np.unique(table.item.codes))) if items else set()
     if absent := [name for name in items if name not in known]:
         raise ChoiceError(

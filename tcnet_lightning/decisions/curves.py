@@ -92,9 +92,9 @@ def curve(
     rows = rows_with(table, only, "only") if only else np.ones(len(table.item), bool)
     market = Market.of(trained, table, money, history)
 
-    present = values[rows] if of_items else values
+    present = values[rows & ~derived.stuck_rows(table, feature)] if of_items else values
     if np.isnan(present).all():
-        raise ChoiceError(f"{feature!r} is empty for {format_list(only) or 'every item'} in {table.name}.")
+        raise ChoiceError(f"{feature!r} is empty or waived for {format_list(only) or 'every item'} in {table.name}.")
     grid = _grid(feature, present[~np.isnan(present)], len(only) == 1 or not of_items, start, stop, steps)
     sweep = Sweep.of(market, grid, only)
     passes = 1 + len(grid.points) * max(0.5, sweep.affected(table).mean())  # a sample favours the affected ones
@@ -200,7 +200,8 @@ def _grid(feature: str, present: np.ndarray, one_level: bool, start: Bound, stop
         low, high = sorted([0.7 * low, 1.3 * high])
     if steps is not None:
         return Grid.between(feature, low, high, steps, RANGE_ARGUMENTS)
-    points = np.round(MaxNLocator(STEPS + 4, steps=[1, 2, 2.5, 5, 10]).tick_values(low, high), 10)
+    whole = len(distinct) > 2 and bool((distinct % 1 == 0).all())  # such as nights or stars
+    points = np.round(MaxNLocator(STEPS + 4, steps=[1, 2, 2.5, 5, 10], integer=whole).tick_values(low, high), 10)
     return Grid(feature, points[(low <= points) & (points <= high)], relative=False)
 
 

@@ -11,7 +11,6 @@ from tcnet_lightning.core import console
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.data_modules.io.outputs import Result, deliver
 from tcnet_lightning.data_modules.io.sources import Source
-from tcnet_lightning.data_modules.validation.table import Table
 from tcnet_lightning.decisions import plots
 from tcnet_lightning.decisions.arguments import (
     as_list,
@@ -22,7 +21,6 @@ from tcnet_lightning.decisions.arguments import (
     rows_with,
 )
 from tcnet_lightning.decisions.differences import Elasticities, has_closed_form
-from tcnet_lightning.decisions.intervals import subsample
 from tcnet_lightning.decisions.market import Market
 from tcnet_lightning.decisions.money import Money
 from tcnet_lightning.decisions.notes import between, change_notes, population, range_notes
@@ -34,7 +32,7 @@ from tcnet_lightning.runtime.outputs import check_outputs
 MAX_ITEMS = 100
 DRAWN, SHOWN = 15, 6  # items in the heat map, and in the printed matrix
 FEW_VALUES = 12
-MAX_SCORED_ROWS, MIN_SITUATIONS = 10_000_000, 500
+MAX_SCORED_ROWS, MIN_SITUATIONS = 2_000_000, 100
 
 
 def elasticity(
@@ -85,7 +83,7 @@ def elasticity(
     check_columns([table.roles.item, *(["changed", "elasticity", "low", "high"] if intervals else columns)])
 
     moved = np.isin(table.item.codes, items)
-    draws, described = _estimate(market, Elasticities(feature, step, columns if of_items else [], rows), moved)
+    draws = _estimate(market, Elasticities(feature, step, columns if of_items else [], rows), moved)
     matrix, low, high = market.interval(draws)
     for text in _notes(market, feature, values):
         console.note(text)
@@ -93,7 +91,7 @@ def elasticity(
     def largest(count: int) -> tuple[str, list[str], list[str], np.ndarray]:
         top = np.sort(np.argsort(-shares[items], kind="stable")[:count])
         down, across = np.append(top, np.arange(len(items), len(rows))), top if of_items else np.arange(1)
-        title = f"Elasticities of shares to {feature}, over {population(described)}"
+        title = f"Elasticities of shares to {feature}, over {population(table)}"
         if len(items) > count:
             title += f": the {count} largest of {len(items):,} items"
         return title, [labels[k] for k in down], [columns[k] for k in across], matrix[np.ix_(down, across)]
@@ -119,20 +117,19 @@ def elasticity(
     return deliver(frame.fill_nan(None), input, output)
 
 
-def _estimate(market: Market, statistic: Elasticities, moved: np.ndarray) -> tuple[np.ndarray, Table]:
-    """The draws of the matrix, and the situations that it describes: a sample, where all would take too long."""
+def _estimate(market: Market, statistic: Elasticities, moved: np.ndarray) -> np.ndarray:
+    """The draws of the matrix."""
     table = market.table
     if has_closed_form(market, statistic.feature) or not statistic.items:
-        return market.estimate(statistic, 4, moved), table
-    passes = 1 + 2 * np.average(table.count(moved), weights=table.sizes)
-    sample = subsample(table, max(MIN_SITUATIONS, MAX_SCORED_ROWS / (passes * table.sizes.mean())))
-    if len(sample) < len(table):
+        return market.estimate(statistic, 4, moved)
+    size = max(MIN_SITUATIONS, int(MAX_SCORED_ROWS / (2 * len(statistic.items) * table.sizes.mean())))
+    if np.bincount(table.item.codes[moved]).max() > size:
         console.note(
-            f"Each item takes two predictions, so the elasticities are those of a random {len(sample):,} of the "
-            f"{len(table):,} situations. With fewer items in `only`, more situations are used."
+            f"Each item takes two predictions, so its response is measured in a random {size:,} of its situations. "
+            "With fewer items in `only`, more situations are used."
         )
-    moved = sample.item.among(*statistic.items)
-    return replace(market, table=sample).estimate(statistic, passes, moved), sample
+    passes = 1 + 2 * np.average(table.count(moved), weights=table.sizes)
+    return market.estimate(replace(statistic, sample_size=size), passes, moved)
 
 
 def _items(market: Market, shares: np.ndarray, only: Sequence[str]) -> np.ndarray:

@@ -128,7 +128,8 @@ class CurvePlot:
         text = f"highest at {x[best]:.0%}" if self.relative else f"highest at {x[best]:g}"
         side = ("left", "center", "center", "center", "right")[5 * best // len(x)]
         top = np.fmax(value, high)[best]
-        axes.annotate(text, (x[best], top), (0, 8), textcoords="offset points", ha=side, fontweight="bold")
+        backing = {"color": "white", "pad": 1}  # the line of the present value may pass behind it
+        axes.annotate(text, (x[best], top), (0, 8), textcoords="offset points", ha=side, weight="bold", bbox=backing)
         axes.set_ylim(min(0, np.fmin(value, low).min()), 1.15 * max(np.fmax(value, high).max(), 1e-12))
 
     def _draw_axes(self, axes: "Axes", x: np.ndarray, caption_height: float) -> None:

@@ -181,6 +181,9 @@ def _as_frame(market: Market, scenario: Scenario, draws: np.ndarray) -> pl.DataF
     table, word = market.table, market.money.word
     (share_before, revenue_before), (share_after, revenue_after) = draws[0]
     changes, lows, highs = market.interval(draws[:, 1] - draws[:, 0])
+    # No more is lost than was there, nor gained than ends up there. So a new item can only gain.
+    most_before, most_after = market.interval(draws[:, :, 0])[2].clip(max=1)
+    lows[0], highs[0] = np.maximum(lows[0], 0 - most_before), np.minimum(highs[0], most_after)
     lost = -changes[0].clip(max=0).sum()
     diversion = np.where((changes[0] > 0) & (lost > MIN_LOSS), changes[0] / max(lost, MIN_LOSS), np.nan)
     columns = {"share_before": share_before, "share_after": share_after, "change": changes[0], "diversion": diversion}

@@ -37,7 +37,10 @@ def read_history(trained: Trained, source: Source, table: Table) -> History | No
     """Check a table of earlier situations with their choices, and keep those of the customers in `table`."""
     if source is None or 0 in getattr(source, "shape", ()):  # a newcomer's history is an empty data frame
         return None
-    earlier = trained.data.history_table(source, trained.schema)
+    try:
+        earlier = trained.data.history_table(source, trained.schema)
+    except ChoiceError as error:
+        raise ChoiceError(f"In `history`: {error}") from error
     if not uses_history(trained.model):
         console.note(
             f"{type(trained.model).__name__} treats every customer alike, so `history` changes nothing. "
@@ -46,7 +49,7 @@ def read_history(trained: Trained, source: Source, table: Table) -> History | No
         return None
     customer = _positions(earlier.customer_ids, table.customer_ids)[earlier.customer]
     if (customer < 0).all():
-        console.note(f"{earlier.name} has no customer of {table.name}, so everyone is predicted as a newcomer.")
+        console.note("The history has no customer of the input, so everyone is predicted as a newcomer.")
         return None
     earlier = replace(earlier, customer=customer, customer_ids=table.customer_ids).select(np.flatnonzero(customer >= 0))
     _check_orders(table, earlier)

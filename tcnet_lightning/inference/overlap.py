@@ -31,13 +31,14 @@ def find_overlap(table: Table, earlier: Table, schema: Schema) -> dict[str, floa
 
 
 def _rows(table: Table, schema: Schema) -> pl.DataFrame:
-    """Each row's situation, item and encoded features, in the order of the file."""
+    """Each row's situation, item and encoded features, in the order of the file. Unlabelled rows go by features."""
     store, rows = encode(table, schema), slots(table, schema)
     features = np.column_stack([store.item_numbers[rows], store.item_codes[rows]])
     situations = {"id": table.situation.text(), "customer": table.customer, "order": table.order}
     columns = {f"feature_{k}": values for k, values in enumerate(features.T)}
     frame = pl.DataFrame(situations | {"place": table.first_row})[table.owner]
-    return frame.with_columns(item=table.item.text(), **columns).sort("place", maintain_order=True)
+    frame = frame.with_columns(item=table.item.text(), **columns).sort("place", *columns)
+    return frame.with_columns(item=pl.int_range(pl.len()).over("id")) if schema.unlabelled else frame
 
 
 def _by_id(now: pl.DataFrame, before: pl.DataFrame, numbered: bool) -> pl.DataFrame:

@@ -84,8 +84,8 @@ def test_the_logits_shortcut_equals_moving_one_item_at_a_time(mnl, monkeypatch):
 
 def test_a_long_job_uses_a_sample_and_says_so(net, monkeypatch, capsys):
     frame = searches(400, 55, 60).filter(pl.col("hotel") <= "H03")
-    whole = tc.elasticity(net, frame, "price")[:, 1:].to_numpy().diagonal()
+    whole = tc.elasticity(net, frame, "price")[:, 1:].to_numpy()
     monkeypatch.setattr(elasticities, "MAX_SCORED_ROWS", 1)
-    monkeypatch.setattr(elasticities, "MIN_SITUATIONS", 200)
-    assert tc.elasticity(net, frame, "price")[:, 1:].to_numpy().diagonal() == pytest.approx(whole, rel=0.1)
-    assert "a random 200 of the 400 situations" in capsys.readouterr().err
+    monkeypatch.setattr(elasticities, "MIN_SITUATIONS", 100)
+    assert tc.elasticity(net, frame, "price")[:, 1:].to_numpy() == pytest.approx(whole, rel=0.06, abs=0.12)
+    assert "a random 100 of its situations" in capsys.readouterr().err

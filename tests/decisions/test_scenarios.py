@@ -127,3 +127,10 @@ def test_bad_scenarios_are_refused_and_write_nothing(mnl, scenario, message):
     with pytest.raises(tc.ChoiceError, match=message):
         tc.whatif(mnl, FRAME, output="o.csv", **scenario)
     assert not Path("o.csv").exists()
+
+
+def test_the_interval_of_a_free_new_item_stays_within_what_a_share_can_do(net):
+    result = tc.whatif(net, FRAME, new_items=NEW.with_columns(price=0.0, stars=9), remove=FIRST)
+    new, removed = (result.row(by_predicate=hotel == name, named=True) for name in ("Inn", FIRST))
+    assert 0 <= new["change_low"] < new["change"] < new["change_high"] <= 1
+    assert removed["change_high"] <= 0

@@ -162,6 +162,12 @@ def test_an_extract_or_an_edited_copy_of_a_wide_history_never_sees_its_own_choic
     )
 
 
+def test_unlabelled_alternatives_are_found_in_their_history_in_any_order_of_rows():
+    data = tc.LongTable(TRAINING, **COLUMNS | {"item": None}, customer="shopper")
+    run = tc.load(tc.fit(data, run_dir="unlabelled", **QUICK))
+    np.testing.assert_allclose(predicted(run, NEW.reverse(), NEW)[::-1], predicted(run, NEW, NEW), atol=1e-5)
+
+
 @pytest.mark.parametrize("dated", ["input", "history"])
 def test_dates_beside_a_counter_are_refused(run, dated):
     dates = NEW.with_columns(week=pl.date(2024, 1, 1 + pl.col("week")))
