@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,11 +31,11 @@ def results(folder: Path) -> Iterator[tuple[str, float]]:
     model = tc.load(quietly(tc.fit, data, run_dir=folder / "run"))
     quietly(tc.export, model, str(folder / "model.onnx"))
     request = tc.simulate_hotels(1, seed=1, smallest=10, largest=10)
-    as_pandas = request.to_pandas()
+    requests = {"polars": request, "pandas": request.to_pandas(), "a dict": request.to_dict(as_series=False)}
 
     torch.set_num_threads(1)
-    yield "`tc.predict`, polars", median_milliseconds(lambda: tc.predict(model, request))
-    yield "`tc.predict`, pandas", median_milliseconds(lambda: tc.predict(model, as_pandas))
+    for kind, table in requests.items():
+        yield f"`tc.predict`, {kind}", median_milliseconds(partial(tc.predict, model, table))
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1

@@ -1,6 +1,7 @@
 """The one path from a table and a trained model to probabilities."""
 
 from collections.abc import Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -52,8 +53,8 @@ def predict(
         history: The customers' earlier situations with their choices, laid out as in training.
         top: Give only each situation's likeliest so many items, the likeliest first.
     """
-    if top is not None and top < 1:
-        raise ChoiceError(f"`top` must be 1 or more, not {top}.")
+    if top is not None and not (isinstance(top, Integral) and top >= 1):
+        raise ChoiceError(f"`top` must be 1 or more, and a whole number, not {top!r}.")
     trained = load(ckpt_path, data)
     check_outputs(trained, [input, history], table=output)
     table = read_input(trained, input, taken, customers=history is not None)
