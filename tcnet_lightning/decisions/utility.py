@@ -20,6 +20,7 @@ from tcnet_lightning.decisions.arguments import numeric_features
 from tcnet_lightning.decisions.changes import Change
 from tcnet_lightning.decisions.market import Market
 from tcnet_lightning.decisions.responses import Isolated
+from tcnet_lightning.models.extended_logit import MixtureLogit
 from tcnet_lightning.models.logit import Logit, Tastes
 
 MAX_ITEMS = 20  # that get a figure of their own
@@ -36,6 +37,7 @@ class Utility:
     items: Sequence[str]
     means: csr_array  # [groups, copies] takes each group's weighted mean
     tastes: Tastes | None
+    shares: np.ndarray  # [K or 1, tastes] of the table's people with each taste
 
     @classmethod
     def of(cls, market: Market, rows: np.ndarray, columns: Sequence[str]) -> Self:
@@ -53,12 +55,8 @@ class Utility:
         weights = np.vstack([weight, weight * (codes == items[:, None])])
         means = csr_array(weights / weights.sum(1, keepdims=True))
         tastes = model.tastes() if isinstance(model, Logit) else None
-        return cls(market, isolated, copies.item.names.gather(items).to_list(), means, tastes)
-
-    @property
-    def shares(self) -> np.ndarray:
-        """[K or 1, tastes] the share of people with each taste."""
-        return np.ones((1, 1)) if self.tastes is None else self.tastes.weights.cpu().numpy()
+        shares = model.taste_shares(market.encode(table)).cpu().numpy() if isinstance(model, MixtureLogit) else [[1.0]]
+        return cls(market, isolated, copies.item.names.gather(items).to_list(), means, tastes, np.asarray(shares))
 
     @property
     def classes(self) -> Sequence[str]:

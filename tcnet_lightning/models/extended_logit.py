@@ -72,6 +72,15 @@ class MixtureLogit(ExtendedLogit):
         ).numpy()
 
     @torch.no_grad()
+    def taste_shares(self, store: Store) -> Tensor:
+        """[1 + D, R] each draw's or class's share of some situations' choosers, given their features and history."""
+        replicates = self.replicated_coefficients()
+        totals = replicates.new_zeros(len(replicates), self.net.components)
+        for batch in self._batches(store, np.arange(len(store))):
+            totals += self.net.component_totals(batch.double(), replicates)
+        return totals / totals.sum(1, keepdim=True)
+
+    @torch.no_grad()
     def choice_log_likelihoods(self, store: Store, situations: np.ndarray) -> np.ndarray:
         """[len(situations), R] of each one's choices, under each draw or class."""
 

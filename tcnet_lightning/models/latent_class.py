@@ -79,7 +79,4 @@ class LatentClass(MixtureLogit):
         return class_names(self.classes), torch.eye(self.classes, dtype=torch.float64)
 
     def tastes(self) -> Tastes:
-        """A replicate moves the classes' shares as it moves those of the typical customer."""
-        constants = self.net.by_class(self.replicated_coefficients())[1][..., 0]
-        weights = torch.softmax(constants.new_tensor(self.class_shares).log() + constants - constants[0], 1)
-        return replace(super().tastes(), weights=weights, names=class_names(self.classes))
+        return replace(super().tastes(), names=class_names(self.classes))

@@ -47,7 +47,6 @@ class Tastes:
     """The slopes of `Logit.feature_columns` for K kinds of people: at the estimate, then in each of D replicates."""
 
     slopes: Tensor  # [1 + D, K, F]
-    weights: Tensor  # [1 + D, K] each kind's share of people
     names: list[str] | None  # of the classes, if the kinds are classes
     reaches_zero: Tensor  # [F] bool: the slope is random and comes arbitrarily near 0, so a ratio to it has no mean
 
@@ -196,8 +195,7 @@ class Logit(SolvedModel):
 
     def tastes(self) -> Tastes:
         slopes = torch.stack([self.net.slopes(each) for each in self.replicated_coefficients()])
-        weights = slopes.new_full(slopes.shape[:2], 1 / slopes.shape[1])
-        return Tastes(slopes, weights, None, slopes.new_zeros(slopes.shape[2], dtype=torch.bool))
+        return Tastes(slopes, None, slopes.new_zeros(slopes.shape[2], dtype=torch.bool))
 
     # The estimates are stored as bytes beside the weights, so that they go wherever those go.
 

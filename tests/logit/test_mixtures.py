@@ -90,6 +90,9 @@ def test_history_conditions_a_new_person_on_earlier_choices_alone(correlated):
     np.testing.assert_allclose(tc.predict(correlated, asked, history=answers)["probability"], informed, atol=0.01)
     np.testing.assert_allclose(tc.predict(correlated, asked)["probability"], uninformed, atol=0.003)
     assert abs(informed - uninformed).max() > 0.1
+    posterior = softmax(joint(answers.filter(pl.col("step") < 5), tastes, prior)[0])
+    found = tc.wtp(correlated, asked, "x", "price", history=answers)["wtp"][0]
+    assert found == pytest.approx(posterior @ (-tastes[0] / tastes[1]), rel=0.03)
 
 
 def test_explain_gives_each_persons_posterior_mean(correlated, tmp_path):
@@ -184,6 +187,17 @@ def test_latent_classes_are_recovered_and_equal_the_plain_maximum():
     assert trained.model.class_shares[1] == pytest.approx(second.mean(), abs=0.04)
     found = tc.explain(trained)["tastes"]["class 2"]
     np.testing.assert_allclose(found, softmax(with_class(reference[0]), 1)[:, 1], atol=1e-3)
+
+    def wtp(rows, **options):
+        return tc.wtp(trained, rows, "x", "price", **options)["wtp"][0]
+
+    at, old = reference[0], frame.filter(pl.col("age") > 6)
+    by_class, prior = -at[[0, 2]] / at[[1, 3]], softmax(np.outer(at[4] + at[5] * age[age > 6], [0, 1]), 1).mean(0)
+    assert wtp(old) == pytest.approx(by_class @ prior, rel=1e-2)
+    asked = old.filter(pl.col("step") == 0).drop("chosen").with_columns(pl.col("situation") + 10_000, -pl.col("x"))
+    posterior = softmax(with_class(at), 1)[age > 6].mean(0)
+    assert wtp(asked, history=frame) == pytest.approx(by_class @ posterior, rel=1e-2)
+    assert abs(by_class @ (posterior - prior)) > 0.02 * abs(by_class @ prior)
 
 
 def test_more_starts_follow_until_two_reach_the_best_maximum(monkeypatch):

@@ -89,6 +89,10 @@ class MixedLogitNetwork(MixtureNetwork):
     def as_history(self, log_likelihoods: Tensor) -> Tensor:
         return super().as_history(log_likelihoods).round().clamp(max=255).to(torch.uint8)
 
+    def component_totals(self, batch: Batch, coefficients: Tensor) -> Tensor:
+        """No coefficient changes the draws' weights."""
+        return super().component_totals(batch, coefficients[:1]).expand(len(coefficients), -1)
+
     def slopes(self, coefficients: Tensor) -> Tensor:
         deviations = self.feature_weights.to(coefficients) @ self.deviations(coefficients, self.draws.to(coefficients))
         return self.medians(coefficients)[: self.linear.item_width] + deviations.T

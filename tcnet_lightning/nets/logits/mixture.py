@@ -2,6 +2,7 @@
 
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
 from tcnet_lightning.core.batch import Batch
@@ -39,6 +40,10 @@ class MixtureNetwork(LogitNetwork):
         if batch.customer_history.shape[1]:
             logits = logits - self.history_step * batch.customer_history
         return logits.log_softmax(1)
+
+    def component_totals(self, batch: Batch, coefficients: Tensor) -> Tensor:
+        """[M, R] each component's part of the situations' weight, under M sets of coefficients [M, P]."""
+        return torch.stack([batch.weight.to(each) @ self.log_weights(batch, each).exp() for each in coefficients])
 
     def component_odds(self, batch: Batch, coefficients: Tensor) -> Tensor:
         """[B, L, R] each item's probability over that of the best one. Working in place saves most of the time."""
