@@ -19,7 +19,7 @@ BOOST_COLUMNS: dict[str, Any] = {
 def simulate_boosts(example: Literal[1, 2], situations: int = 24_000, seed: int = 0) -> pl.DataFrame:
     """Simulated steps as a long table. `true_probability` is what a perfect model would say.
 
-    A, A' and B are each offered, and then still a candidate, with chance one half. L, to leave, always is both.
+    A, A' and B are each offered, and then still a candidate, with probability 0.5. L, to leave, always is both.
     Every logit is 1, but A's is 100 while A' is a candidate (example 1), or once A' has been taken (example 2).
     """
     random = np.random.default_rng([example, seed])

@@ -40,6 +40,10 @@ def test_a_gpu_without_kernels_is_refused_with_the_build_to_install(monkeypatch)
     with pytest.raises(ChoiceError, match=r"no kernels for the Tesla V100.*CUDA 12\.6"):
         default_accelerator()
     assert default_accelerator("cpu") == "cpu"
+    plug_in(monkeypatch, "B200", (10, 0))
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_70", "sm_90"])
+    with pytest.raises(ChoiceError, match=r"no kernels for the B200.*a later CUDA"):
+        default_accelerator()
 
 
 @pytest.mark.parametrize(("asked", "message"), [("mps", "float64"), ("gpu", "A CUDA GPU was asked for")])

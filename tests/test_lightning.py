@@ -11,7 +11,7 @@ import polars as pl
 import pytest
 import torch
 from lightning.pytorch import Callback, Trainer, seed_everything
-from lightning.pytorch.callbacks import EarlyStopping, LambdaCallback, ModelCheckpoint
+from lightning.pytorch.callbacks import EarlyStopping, EMAWeightAveraging, LambdaCallback, ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 from lightning.pytorch.tuner import Tuner
 
@@ -215,6 +215,17 @@ def test_the_tuner_finds_a_useful_rate_and_leaves_the_model_untrained():
     plain = tc.TCNet().with_recipe(learning_rate=rate)
     own_trainer(max_epochs=None).fit(plain, datamodule=data)
     assert tc.predict(model, FRAME).equals(tc.predict(plain, FRAME))
+
+
+def test_lightnings_weight_averaging_gets_the_whole_net():
+    class FromTheFirstStep(EMAWeightAveraging):
+        def should_update(self, step_idx=None, epoch_idx=None):
+            return step_idx is not None
+
+    plain, frozen = (tc.DeepMNL().with_recipe(averaging=0) for _ in range(2))
+    fitted(plain, max_epochs=1)
+    fitted(frozen, FromTheFirstStep(decay=1.0), max_epochs=4)  # which keeps the weights of the first step
+    assert tc.predict(frozen, FRAME).equals(tc.predict(plain, FRAME))
 
 
 def test_the_training_loss_is_the_mean_of_each_epochs_steps():

@@ -78,15 +78,15 @@ def probes(study: Study) -> pl.DataFrame:
         torch.manual_seed(study.seed)
         nets = [view.model.net, *(view.model.build(view.model.schema).eval() for _ in range(CONTROLS))]
     vectors = [latents(net, batch)[0, by_id] for net in nets]
-    chances = pl.concat(
+    probabilities = pl.concat(
         _probe(probe, one, names).with_columns(probe=pl.lit(name), network=number)
         for name, probe in PROBES.items()
         for number, one in enumerate(vectors)
     )
-    write_table(chances, study.folder / "probes.csv")
-    _draw_probes(study, chances)
+    write_table(probabilities, study.folder / "probes.csv")
+    _draw_probes(study, probabilities)
     _draw_maps(study, vectors, names)
-    scores = chances.group_by("probe", "network", maintain_order=True).agg(
+    scores = probabilities.group_by("probe", "network", maintain_order=True).agg(
         ((pl.col("probability") > 0.5) == pl.col("truth")).filter(pl.col("truth") == side).mean().alias(str(side))
         for side in (False, True)
     )
@@ -110,10 +110,10 @@ def _probe(probe: Probe, vectors: np.ndarray, names: list[str]) -> pl.DataFrame:
     return pl.DataFrame({"item": [names[item] for item in test], "truth": truth, "probability": probability})
 
 
-def _draw_probes(study: Study, chances: pl.DataFrame) -> None:
+def _draw_probes(study: Study, probabilities: pl.DataFrame) -> None:
     with figure(study.folder / "probes.png", 10.5, 4.2) as drawn:
         for axes, (name, probe) in zip(drawn.subplots(1, 2, width_ratios=(1, 3.2)), PROBES.items(), strict=True):
-            own = chances.filter(probe=name)
+            own = probabilities.filter(probe=name)
             trained, untrained = own.filter(network=0), own.filter(pl.col("network") > 0)
             places = np.arange(len(trained))
             axes.scatter(np.tile(places, CONTROLS), untrained["probability"], s=6, color=GREY, label="untrained")

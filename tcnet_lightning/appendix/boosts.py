@@ -38,7 +38,7 @@ def _example(study: Study, example: Literal[1, 2]) -> dict[str, Any]:
     write_table(frame, path := study.folder / f"{name}.csv")
     data = LongTable(path, **BOOST_COLUMNS)
     tcnet = study.fit(f"{name}-tcnet", data, SETTINGS, epochs=20)
-    # The rival keeps its own recipe, which trains it to convergence.
+    # The baseline keeps its own recipe, which trains it to convergence.
     rival = fit(data, "DeepMNL", run_dir=study.folder / f"{name}-deep_mnl", seed_everything=study.seed)
     _draw(study, name, tcnet)
     test = pl.read_csv(RunFolder(tcnet.path).split).filter(split="test")
@@ -55,7 +55,9 @@ def _example(study: Study, example: Literal[1, 2]) -> dict[str, Any]:
 def _draw(study: Study, name: str, run: Run) -> None:
     view = View.of_input(trained := load(run.path), PROBES)
     maps = {view.situation_id(position): view.attention(position) for position in (0, 1)}
-    chances = dict(predict(trained, PROBES).filter(item="A")["situation", "probability"].rows())
-    titled = {f"{situation}: TCNet gives A {chances[situation]:.2f}": maps[situation] for situation in chances}
+    probabilities = dict(predict(trained, PROBES).filter(item="A")["situation", "probability"].rows())
+    titled = {
+        f"{situation}: TCNet gives A {probabilities[situation]:.2f}": maps[situation] for situation in probabilities
+    }
     draw_attention(study.folder / f"{name}_attention.png", titled)
     write_table(attention_table(maps), study.folder / f"{name}_attention.csv")

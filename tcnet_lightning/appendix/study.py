@@ -23,7 +23,7 @@ class Study:
     seed: int = 0
 
     def fit(self, name: str, data: ChoiceData, settings: dict[str, Any], epochs: int = 100) -> Run:
-        """Train with Appendix B.3's recipe and the given changes, or take up the run that is already there."""
+        """Train with Appendix B.3's recipe and the given changes, or resume the run that is already there."""
         settings = settings | {"trainer.max_epochs": self.epochs or epochs, "seed_everything": self.seed}
         flags = [f"--{key}={value}" for key, value in settings.items()]
         return fit(data, config=PAPER_CONFIG, flags=flags, run_dir=self.folder / name)

@@ -33,7 +33,7 @@ class ChoiceModel(ModelDefinition):
         super().__init__()
         self.best, self.average = BestEpoch(), WeightAverage()
         self.train_loss = MeanMetric(nan_strategy="disable")
-        self._data_to_fit: ChoiceData | None = None
+        self._needs_building = False
         self._initial_loss: Callable[[Batch], Tensor] | None = None  # set while Lightning's Tuner runs
         self._early_stopping: EarlyStopping | None = None
         self._scores: dict[str, Metric] = {}
@@ -42,6 +42,7 @@ class ChoiceModel(ModelDefinition):
     def trainer(self, trainer: Trainer | None) -> None:
         """Only now can we see whether the Trainer was given a length: Lightning soon replaces none by 1,000 epochs."""
         self._trainer_has_length = trainer is not None and (trainer.max_epochs is not None or trainer.max_steps > 0)
+        self._needs_building = trainer is not None
         LightningModule.trainer.fset(self, trainer)  # type: ignore[attr-defined]
 
     @property
@@ -70,7 +71,7 @@ class ChoiceModel(ModelDefinition):
         """The recipe stops training early, unless the Trainer has an `EarlyStopping` of its own."""
         if self.trainer.state.fn != "fit" or self.trainer.early_stopping_callbacks:
             return []
-        self._early_stopping = EarlyStopping(MONITOR, check_on_train_epoch_end=False)
+        self._early_stopping = EarlyStopping(MONITOR, strict=False, check_on_train_epoch_end=False)
         return [self._early_stopping]
 
     def setup(self, stage: str) -> None:
@@ -78,16 +79,15 @@ class ChoiceModel(ModelDefinition):
             raise ChoiceError('Scores are summed in float64, which this device lacks. Use accelerator="cpu".')
         if self.trainer.precision not in ("32-true", "bf16-mixed", "16-mixed"):
             raise ChoiceError("`precision` must be 32, bf16-mixed or 16-mixed: weights and scores stay in float32.")
-        if stage == "fit":
-            self._data_to_fit = self.data
-        elif self.trained_on is not None:
+        if stage != "fit" and self.trained_on is not None:
             self.serve(self.data)
 
     def configure_model(self) -> None:
-        if self._data_to_fit is None:
+        """Builds once for each fit. A callback that copies the model may call this before `setup`."""
+        if not (self._needs_building and self.trainer.state.fn == "fit"):
             return
-        self.build_for(self._data_to_fit)
-        self._data_to_fit, self.best, self.average = None, BestEpoch(), WeightAverage()
+        self.build_for(self.data)
+        self._needs_building, self.best, self.average = False, BestEpoch(), WeightAverage()
         self._suggest_epochs(self.recipe.max_epochs)
 
     def _suggest_epochs(self, epochs: int) -> None:
@@ -143,7 +143,7 @@ class ChoiceModel(ModelDefinition):
         loss = (self.task.loss(self.net, batch) * batch.weight).sum()
         if not self.train_loss.update_called:  # `log` is slow, and needs the metric only once in an epoch
             self.log("train_loss", self.train_loss, on_step=False, on_epoch=True, metric_attribute="train_loss")
-        self.train_loss.update(loss.detach())
+        self.train_loss.update(loss.detach(), torch.ones_like(loss))
         if self._initial_loss:
             # Set sizes differ between batches, and would hide the rate's effect. This keeps the gradient.
             return loss + (loss / (self._initial_loss(batch) * batch.weight).sum().clamp(min=1e-9) - loss).detach()

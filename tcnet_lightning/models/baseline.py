@@ -10,7 +10,7 @@ from tcnet_lightning.models.recipe import Recipe
 from tcnet_lightning.nets.inputs.rows import uses_ids
 
 BATCH_SIZE = 256
-LINEAR_RATE = 0.02  # without hidden layers, each weight has further to go
+LINEAR_RATE = 0.02  # a net without hidden layers needs larger weights, and so larger steps
 
 
 class Baseline(ChoiceModel):

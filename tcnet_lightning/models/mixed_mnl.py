@@ -32,7 +32,7 @@ class MixedMNL(Baseline):
         return MixedMNLNetwork(schema, self.architecture["item_ids"], self.item_ids is not False)
 
     def default_recipe(self, schema: Schema) -> Recipe:
-        """Weight decay would undo the warm start, and a linear model has no spare size to lose."""
+        """No weight decay: it would undo the warm start, and a linear model hardly overfits."""
         return replace(super().default_recipe(schema), learning_rate=LINEAR_RATE, weight_decay=0.0)
 
     def before_training(self, data: ChoiceData) -> None:

@@ -25,7 +25,7 @@ class Scores(nn.Module):
         # The column of ones gives a table without customer features one learned customer.
         customer = self.customer(F.pad(self.rows.customers(batch), (0, 1), value=1))
         scale = customer.shape[-1] ** -0.5
-        customer = scale * (1 + scale * customer)  # customers start alike, and part as the data asks
+        customer = scale * (1 + scale * customer)  # all customers start with nearly the same vector
         return (self.item(self.rows.items(batch)) @ customer[..., None])[..., 0]
 
 
@@ -46,8 +46,8 @@ class AssortNetwork(nn.Module):
         self.register_buffer("table", table, persistent=False)
         places = table.shape[1]
         self.assortment = linear(2 * places if self.scores else places, places)
-        # Beside the scores, a layer with more weights than there are situations would learn noise faster than they
-        # learn signal. A constant factor slows it down, and takes nothing from what it can express.
+        # A layer with more weights than there are situations would overfit before the scores are learnt.
+        # A constant factor slows its learning, without limiting what it can express.
         gain = min(schema.situations / (SITUATIONS_PER_WEIGHT * places**2), 1.0)
         self.register_buffer("gain", torch.tensor(gain), persistent=False)
         self.place_labels = Levels.of_items(schema).labels if self.by_item else [f"slot {k}" for k in range(places)]
@@ -63,12 +63,12 @@ class AssortNetwork(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         index = self._index(batch)
 
-        def spread(values: Tensor) -> Tensor:
+        def by_place(values: Tensor) -> Tensor:
             placed = self.table.new_zeros(len(batch), len(self.table))
             return placed.scatter_add(1, index, (values * batch.candidates).to(placed.dtype)) @ self.table
 
         def layer(*inputs: Tensor) -> Tensor:
-            return (self.assortment(torch.cat([spread(each) for each in inputs], 1)) @ self.table.T).gather(1, index)
+            return (self.assortment(torch.cat([by_place(each) for each in inputs], 1)) @ self.table.T).gather(1, index)
 
         if self.scores is None:
             return layer(batch.candidates)

@@ -24,20 +24,20 @@ class SDANetwork(nn.Module):
     def _per_item(self, rows: Tensor) -> Tensor:
         scores = self.scores(rows)
         interpolate = self.training and scores.numel() > 4 * GRID_POINTS
-        weights, references = self._interpolated(scores) if interpolate else self._votes(scores)
+        weights, references = self._interpolated(scores) if interpolate else self._weights_and_references(scores)
         return torch.cat([scores, weights, references], -1)
 
-    def _votes(self, scores: Tensor) -> list[Tensor]:
+    def _weights_and_references(self, scores: Tensor) -> list[Tensor]:
         return [network(scores[..., None])[..., 0] for network in (self.weight, self.reference)]
 
     def _interpolated(self, scores: Tensor) -> list[Tensor]:
-        """`_votes`, read off a fine grid. Both networks are smooth functions of one number, and costly to run."""
+        """The same from a fine grid. Both networks are smooth functions of one number, and costly to run."""
         low, high = scores.detach().float().aminmax()
         step = (high - low).clamp(min=1e-3) / (GRID_POINTS - 1)
         position = (scores.flatten().float() - low) / step
         left = position.detach().nan_to_num().long().clamp(0, GRID_POINTS - 2)
         with torch.autocast("cuda" if scores.is_cuda else "cpu", enabled=False):
-            tables = self._votes(low + step * torch.arange(GRID_POINTS, device=scores.device))
+            tables = self._weights_and_references(low + step * torch.arange(GRID_POINTS, device=scores.device))
         fraction = position - left
         return [
             (table.index_select(0, left) + table.diff().index_select(0, left) * fraction).view(scores.shape)
@@ -45,6 +45,6 @@ class SDANetwork(nn.Module):
         ]
 
     def forward(self, batch: Batch) -> Tensor:
-        scores, votes = self.rows.through(self._per_item, batch).split([SCORES, 2 * SCORES], -1)
-        weights, references = set_mean(votes, batch.candidates).chunk(2, -1)
+        scores, per_item = self.rows.through(self._per_item, batch).split([SCORES, 2 * SCORES], -1)
+        weights, references = set_mean(per_item, batch.candidates).chunk(2, -1)
         return (weights * nn.functional.leaky_relu((scores - references).tanh(), LOSS_AVERSION)).sum(-1)

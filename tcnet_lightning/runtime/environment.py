@@ -50,15 +50,19 @@ def default_accelerator(asked: str = "auto") -> str:
 
 
 def _require_kernels() -> None:
-    """Refuse a GPU that is older than every one that this build of torch was compiled for."""
+    """Refuse a GPU that is older, or of a later generation, than all that this build of torch was compiled for."""
     import torch
 
-    compiled_for = [int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    targets = " ".join(torch.cuda.get_arch_list())
+    compiled_for = [int(number) for number in re.findall(r"sm_(\d+)", targets)]
     major, minor = torch.cuda.get_device_capability()
-    if 10 * major + minor < min(compiled_for, default=0):
+    too_old = 10 * major + minor < min(compiled_for, default=0)
+    too_new = bool(compiled_for) and major > max(compiled_for) // 10 and "compute_" not in targets  # which is PTX
+    if too_old or too_new:
+        build = "its CUDA 12.6 build (cu126)" if too_old else "a build for a later CUDA"
         raise ChoiceError(
-            f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name()}. Install its CUDA 12.6 "
-            f"build (cu126): see pytorch.org/get-started.\n{USE_CPU}"
+            f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name()}. Install {build}: "
+            f"see pytorch.org/get-started.\n{USE_CPU}"
         )
 
 

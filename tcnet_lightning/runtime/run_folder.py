@@ -105,10 +105,10 @@ class RunFolder:
             # `begin` writes the summary first, so one of ours may be left from a run that was killed at once.
             ours = self.summary.is_file() and self.summary.read_bytes().startswith(b'{\n  "digest"')
             if found := [path.name for path in self.files() if path.exists() and not (ours and path == self.summary)]:
-                raise ChoiceError(f"{self.path} already holds {format_list(found)}. {advice}")
+                raise ChoiceError(f"{self.path} already holds {format_list(found)}. Give another run_dir.")
             return
         if not self.summary.exists():
-            raise ChoiceError(f"{self.path} already holds a {self.config.name}, which a run would replace. {advice}")
+            raise ChoiceError(f"{self.path} already holds a {self.config.name} that is no run's. Give another run_dir.")
         summary, saved = _read_json(self.summary), yaml.safe_load(self.config.read_text(encoding="utf-8"))
         is_format1 = "format_version" not in summary
         if is_format1:

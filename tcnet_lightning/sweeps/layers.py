@@ -23,7 +23,7 @@ SECTIONS = (*CLASS_SECTIONS, "trainer", "training", "wandb")
 
 
 class LayerParser:
-    """Merges layers as `fit` merges its configs. It keeps the parser of `fit`, which is slow to make."""
+    """Merges layers as `fit` merges its configs."""
 
     parser: ArgumentParser | None = None
 

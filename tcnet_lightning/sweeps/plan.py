@@ -127,7 +127,10 @@ def _model_class(name: str, layers: list[Flat]) -> type:
 def _require_intended_tcnet(name: str, cls: type, layers: list[Flat], spec: dict[str, Any]) -> None:
     """Refuse a sweep that was written when the paper's net was a setting of TCNet: it would train the default."""
     if any(key.endswith("model.plain") for layer in layers for key in layer):
-        raise ChoiceError("`plain` is gone. Remove it, and for the paper's net write PaperTCNet in place of TCNet.")
+        raise ChoiceError(
+            "`plain` is gone. Remove it from the sweep and from the configs that it names, such as an old copy of "
+            "configs/paper/tcnet.yaml.\nFor the paper's net, write PaperTCNet in place of TCNet."
+        )
     has_paper_config = any(_class_in([layer], "model") is PaperTCNet for layer in layers)
     if cls is TCNet and has_paper_config and "PaperTCNet" not in repr(spec["models"]):
         raise ChoiceError(
