@@ -32,8 +32,9 @@ from tcnet_lightning.tasks.stop import StopBaskets, default_samples
 
 MIN_STEPS = 64
 COMPUTE_BUDGET = 10_000_000  # training rows × epochs
-ENCODER_RATE = 0.4
+ENCODER_RATE = 0.5
 LARGE_SET = 256  # with larger sets, attention is linear
+LARGE_PANEL_SET = 64  # on a panel, since no two situations then share their encoding
 SAMPLE_ROWS = 200_000  # the trees, the blend and the intervals see about this many rows at most
 SAMPLE_CELLS = 100_000_000  # and fewer where rows are wide
 
@@ -46,7 +47,7 @@ class TCNet(ChoiceModel):
     Args:
         hidden_dim: The width of the Transformer layer.
         num_heads: Attention heads. They must divide the width.
-        dropout: The share of hidden units that are dropped in training. Whole features drop out too.
+        dropout: The share of item features that a situation loses in training. Other rates follow from it.
         item_ids: Whether the item's id is an input. By default it is, unless a large catalogue has features.
         candidate_flag: Tell the encoder which items are still candidates.
         head: For `multi`: `threshold` judges each item alone, and `stop` picks items in turn until it picks stop.
@@ -92,7 +93,7 @@ class TCNet(ChoiceModel):
     def resolve(self, schema: Schema) -> dict[str, Any]:
         return {
             "item_ids": _ids_help(schema) if self.item_ids is None else self.item_ids,
-            "linear_attention": schema.largest_set > LARGE_SET,
+            "linear_attention": schema.largest_set > (LARGE_PANEL_SET if schema.panel else LARGE_SET),
             "samples": default_samples(schema) if self.samples is None else self.samples,
         }
 
@@ -117,10 +118,10 @@ class TCNet(ChoiceModel):
         if self.task.whole_basket:
             epochs = _between(3, 600 // steps, 30)
         else:
-            epochs = max(_between(4, situations // 1300, 6), math.ceil(MIN_STEPS / steps))
+            epochs = max(6, math.ceil(MIN_STEPS / steps))
             epochs = _between(2, COMPUTE_BUDGET // max(sum(schema.items.counts), 1), epochs)
         decay = min(15 / steps, 0.3)
-        return Recipe(batch_size, epochs, learning_rate=0.015, weight_decay=decay, patience=4, averaging=epochs / 10)
+        return Recipe(batch_size, epochs, learning_rate=0.012, weight_decay=decay, patience=4, averaging=epochs / 10)
 
     def rate_factor(self, epoch: int) -> float:
         """The rate falls linearly over the default number of epochs, or a lower limit, and then stays where it is."""

@@ -15,8 +15,8 @@ from tcnet_lightning.tasks.base import log_softmax
 
 MAX_TREES = 300
 PATIENCE = 30
-RATE = 0.2
-RIDGE = 3.0  # on each leaf's value, in units of the loss's curvature
+RATE = 0.15
+RIDGE = 1.5  # on each leaf's value, in units of the loss's curvature
 MAX_TRIED_COLUMNS = 48
 BLOCK_ROWS = 16_000  # a tree chooses its splits on at most so many rows, and fits its leaves on all
 TAIL_ROWS = 1000

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tcnet_lightning.nets.tcnet.ensemble import Architecture, TCEnsemble
+from tcnet_lightning.nets.tcnet.ensemble import LOGIT_WEIGHT, Architecture, TCEnsemble
 from tcnet_lightning.optim.blending import blend
 from tcnet_lightning.optim.boosting import boost
 from tcnet_lightning.optim.laplace import draw_last_layer, replicates
@@ -44,13 +44,13 @@ def test_trees_learn_interactions_from_the_rows_that_weigh(net):
     boost(net, [train, replace(contrary, weight=contrary.weight * 0)], [val])
     best, uniform = loss(interaction(test), test), loss(torch.zeros(1500, 6), test)
     assert loss(net.parts(test).trees, test) < best + (uniform - best) / 3
-    assert net.blend_weights.tolist() == [0.5, 0.5, 0.5]
+    assert net.blend_weights.tolist() == pytest.approx([0.5, LOGIT_WEIGHT, 0.5])
 
 
 def test_trees_that_learn_nothing_get_no_weight(net, monkeypatch):
     monkeypatch.setattr("tcnet_lightning.optim.boosting.MAX_TREES", 2)
     boost(net, [drawn(lambda batch: 9 * batch.item_numbers[..., 2], 0)], [drawn(lambda b: -b.item_numbers[..., 2], 1)])
-    assert len(net.trees) == 0 and net.blend_weights.tolist() == [1, 0.5, 0]
+    assert len(net.trees) == 0 and net.blend_weights.tolist() == pytest.approx([1, LOGIT_WEIGHT, 0])
 
 
 @torch.no_grad()

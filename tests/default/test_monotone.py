@@ -31,6 +31,7 @@ def test_no_probability_moves_the_wrong_way_for_any_weights_and_inputs(task, sto
     schema = directed_schema(task, no_purchase=no_purchase)
     net = random_net(schema, seed, 0.7, stop=stop, candidate_flag=flag, linear_attention=linear).double()
     net.blend_weights.normal_(0.7, 0.5)
+    net.blend_weights[0].abs_()  # or nothing may respond
     batch = make_batch(schema, 60, seed=seed).double()  # which has sets of one
     batch.item[:, 0] = batch.item[:, 0].clamp(min=NO_PURCHASE + 1)
     batch.item_numbers *= torch.randn(60, 1, 1).exp()  # from near ties to far beyond the range, and negative prices

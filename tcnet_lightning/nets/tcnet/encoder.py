@@ -9,8 +9,8 @@ from torch.nn import functional as F
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.nets.inputs.encodings import Encoded, Encodings
-from tcnet_lightning.nets.tcnet import kernels
 
+SCALE_GAIN = 2.0  # so that the customer's scales are learnt as fast as their shifts
 SMALL_SET = 16  # up to this many items, products along the situations are faster than the fused attention kernel
 
 
@@ -27,9 +27,12 @@ class Linear(nn.Module):
         return torch.addmm(self.bias, self.weight, x.flatten(1)).unflatten(1, x.shape[1:])
 
 
-class Dropout(nn.Dropout):
+class ReGLU(nn.Module):
+    """A gated activation (Shazeer, 2020). Products of features are what a choice model most often needs."""
+
     def forward(self, x: Tensor) -> Tensor:
-        return kernels.dropout(x, self.p) if self.training else x
+        gate, value = x.chunk(2)
+        return gate.relu() * value
 
 
 class Attention(nn.Module):
@@ -84,25 +87,25 @@ class LinearAttention(Attention):
 class Encoder(nn.Module):
     """Embeds each item with its customer, and applies one Transformer layer. It never sees a feature with a direction.
 
+    The customer scales and shifts the item's embedding (Perez et al., 2018), so tastes can differ from the first step.
+
     Args:
         candidate_flag: Whether it sees which items are still candidates.
         linear_attention: Whether to use `LinearAttention`.
     """
 
-    def __init__(
-        self, inputs: Encodings, width: int, heads: int, dropout: float, candidate_flag: bool, linear_attention: bool
-    ) -> None:
+    def __init__(self, inputs: Encodings, width: int, heads: int, candidate_flag: bool, linear_attention: bool) -> None:
         super().__init__()
-        if not 0 <= dropout < 1:
-            raise ChoiceError(f"dropout is {dropout}. Set it to at least 0 and less than 1.")
         self.attention = (LinearAttention if linear_attention else Attention)(width, heads)
         std = 0.15 / math.sqrt(inputs.items.count + inputs.customers.count + 1)
         self.items = Linear(inputs.item_width, width, std)
         # Large random vectors for the ids would drown the features.
         nn.init.normal_(self.items.weight.data[:, : inputs.id_width], std=0.1 if inputs.items.count else 0.5)
-        self.customers = Linear(inputs.customer_width, width, std) if inputs.customer_width else None
+        self.customers = Linear(inputs.customer_width, 2 * width, std) if inputs.customer_width else None
+        if self.customers:
+            nn.init.zeros_(self.customers.weight[:width])
         self.flag = nn.Parameter(torch.randn(width, 1, 1) * 0.5) if candidate_flag else None
-        self.feed_forward = nn.Sequential(Linear(width, width), nn.ReLU(), Dropout(dropout), Linear(width, width))
+        self.feed_forward = nn.Sequential(Linear(width, 2 * width), ReGLU(), Linear(width, width))
 
     def forward(self, inputs: Encoded, batch: Batch) -> Tensor:
         """The latents [width, L, B]."""
@@ -117,7 +120,8 @@ class Encoder(nn.Module):
     def _embedded(self, inputs: Encoded, batch: Batch) -> Tensor:
         x = self.items(inputs.items)
         if self.customers:
-            x = x + self.customers(inputs.customers)
+            scale, shift = self.customers(inputs.customers).chunk(2)
+            x = torch.addcmul(shift, x, 1 + SCALE_GAIN * scale)
         if self.flag is not None:
             x = x + self.flag * batch.candidates.T
         return x

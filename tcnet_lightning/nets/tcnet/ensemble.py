@@ -20,7 +20,7 @@ from tcnet_lightning.nets.tcnet.logit import MonotoneLogit
 from tcnet_lightning.nets.tcnet.member import Member, full_precision
 from tcnet_lightning.nets.tcnet.trees import Trees
 
-LOGIT_WEIGHT = 0.5  # the nets and the trees are fitted on top of this much of the plain logit
+LOGIT_WEIGHT = 0.3  # the nets and the trees are fitted on top of this much of the plain logit
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ class TCEnsemble(nn.Module):
         super().__init__()
         if shape.members < 1:
             raise ChoiceError(f"`members` must be 1 or more, not {shape.members}.")
+        if not 0 <= shape.dropout < 1:
+            raise ChoiceError(f"dropout is {shape.dropout}. Set it to at least 0 and less than 1.")
         self.candidate_flag, self.stop = shape.candidate_flag, shape.stop
         self.baskets = shape.stop or schema.task == "sequential"
         history = cast(tuple[int, int], (personal.item_width, personal.customer_width)) if personal else (0, 0)

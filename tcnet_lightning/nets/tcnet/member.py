@@ -8,7 +8,8 @@ from torch.nn import functional as F
 
 from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.nets.inputs.encodings import Encoded, Encodings, MonotoneFeatures
-from tcnet_lightning.nets.tcnet.encoder import Dropout, Encoder, Linear
+from tcnet_lightning.nets.tcnet import kernels
+from tcnet_lightning.nets.tcnet.encoder import Encoder, Linear
 
 BASKET_WIDTH = 256
 INITIAL_RISE = 1.5  # in utility, over all the ramps of a feature with a direction
@@ -54,7 +55,7 @@ class BasketDecoder(nn.Module):
         self.columns = columns = inputs.plain
         self.taken, self.left = nn.Linear(columns + 1, BASKET_WIDTH), nn.Linear(width, BASKET_WIDTH, bias=False)
         self.output = nn.Linear(BASKET_WIDTH, columns + 1 if stop else columns)
-        self.dropout = Dropout(min(6.5 * dropout, 0.65))
+        self.dropout = min(6.5 * dropout, 0.65)
         # Units that start switched off learn one pattern of items each, and overfit less.
         nn.init.constant_(self.taken.bias, -1.0)
         nn.init.normal_(self.taken.weight, std=0.3 / math.sqrt(inputs.items.count + 1))
@@ -68,7 +69,8 @@ class BasketDecoder(nn.Module):
         )
         basket = torch.cat([taken @ items, taken.sum(2, keepdim=True).log1p()], -1)
         hidden = self.taken(basket) + self.left(left @ latents / (left.sum(2, keepdim=True) * latents.shape[-1]))
-        tastes = self.output(self.dropout(F.gelu(hidden)))
+        hidden = F.gelu(hidden)
+        tastes = self.output(kernels.dropout(hidden, self.dropout) if self.training else hidden)
         return torch.cat([tastes[..., : self.columns] @ items.mT, tastes[..., self.columns :]], -1)[:, 0]
 
 
@@ -87,7 +89,7 @@ class Member(nn.Module):
         stop: bool,
     ) -> None:
         super().__init__()
-        self.encoder = Encoder(inputs, hidden_dim, num_heads, dropout, candidate_flag, linear_attention)
+        self.encoder = Encoder(inputs, hidden_dim, num_heads, candidate_flag, linear_attention)
         self.head = MonotoneHead(hidden_dim, inputs.monotone)
         self.decoder = BasketDecoder(inputs, hidden_dim, dropout, stop) if baskets else None
 
