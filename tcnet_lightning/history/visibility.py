@@ -13,14 +13,14 @@ CHUNK_ROWS = 1_000_000
 ROWS_PER_SITUATION = 32  # what a situation costs beside its own rows, since callers keep many numbers for each
 
 
-def customer_chunks(store: Store) -> Iterator[np.ndarray]:
+def customer_chunks(store: Store, rows_per_situation: int = ROWS_PER_SITUATION) -> Iterator[np.ndarray]:
     """The situations of all customers who have a history, a few whole customers at a time, to bound memory."""
     situations = np.flatnonzero(np.isin(store.customer, store.customer[store.earlier > 0]))
     if not len(situations):
         return
     situations = situations[np.argsort(store.customer[situations], kind="stable")]
     starts = np.flatnonzero(changes(store.customer[situations]))
-    chunk = np.cumsum(store.sizes[situations] + ROWS_PER_SITUATION)[starts] // CHUNK_ROWS
+    chunk = np.cumsum(store.sizes[situations] + rows_per_situation)[starts] // CHUNK_ROWS
     yield from np.split(situations, starts[changes(chunk)][1:])
 
 

@@ -54,7 +54,7 @@ class MixtureLogit(ExtendedLogit):
         net = self.net
         blank = net.as_history(torch.zeros(1, net.components)).numpy()
         history = np.zeros((len(store), net.components), blank.dtype)
-        for situations in customer_chunks(store):
+        for situations in customer_chunks(store, rows_per_situation=32 + net.components // 8):
             seen = Timeline.of(store, situations).earlier_sums(self.choice_log_likelihoods(store, situations))
             history[situations] = net.as_history(torch.from_numpy(seen)).numpy()
         return replace(store, customer_history=history)

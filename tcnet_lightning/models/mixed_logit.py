@@ -21,6 +21,7 @@ from tcnet_lightning.nets.mnl import MNLNetwork
 DRAWS = 1024  # by default, and at least in prediction
 MAX_DRAWS = 20_000
 MAX_PREDICTION_DRAWS = 4096
+FEW_TERMS = 6  # with more random ones, too few of the default draws would fit any one customer's history
 
 
 class MixedLogit(MixtureLogit):
@@ -59,7 +60,8 @@ class MixedLogit(MixtureLogit):
     def build(self, schema: Schema) -> nn.Module:
         linear = self.build_linear(schema)
         terms = random_terms(linear, self.random, self.reference_entry(linear) or 1)
-        return MixedLogitNetwork(linear, terms, self.correlated, min(max(self.draws, DRAWS), MAX_PREDICTION_DRAWS))
+        least = MAX_PREDICTION_DRAWS if schema.panel and len(terms) > FEW_TERMS else DRAWS
+        return MixedLogitNetwork(linear, terms, self.correlated, min(max(self.draws, least), MAX_PREDICTION_DRAWS))
 
     def reference_entry(self, net: MNLNetwork) -> int | None:
         """Random constants need their reference before any choice is counted: it is the most often offered item."""
