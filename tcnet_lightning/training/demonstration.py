@@ -1,7 +1,8 @@
 """The demo: TCNet and MNL on simulated hotel searches, beside a uniform guess and the truth."""
 
 import io
-from contextlib import redirect_stdout
+import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import polars as pl
@@ -31,7 +32,8 @@ def demo(folder: str = "runs/demo", searches: int = 20_000) -> dict[str, float]:
     runs = {}
     for name in ("MNL", "TCNet"):
         console.note(f"Fitting {name}, in {Path(folder, name.lower())}.")
-        with redirect_stdout(io.StringIO()):  # their own tables would bury the comparison
+        # Their own tables, and the notes on MNL's coefficients, would bury the comparison.
+        with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO() if name == "MNL" else sys.stderr):
             runs[name] = fit(model=name, config=config, run_dir=Path(folder, name.lower()))
     test = pl.read_csv(RunFolder(runs["MNL"].path).split).filter(split="test")["situation"]
     truth, booked = pl.col("true_probability"), pl.col("booked")
