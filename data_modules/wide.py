@@ -167,7 +167,7 @@ class WideTable(OfferTable):
 
         coded = roles.chosen if roles.chosen not in parts else None  # the one column of codes, if there is one
         kinds, absent = wide.schema, {roles.available: 1, roles.taken: 0}
-        long = frame.select(
+        long = frame.select_seq(
             *dict.fromkeys(filter(None, [roles.situation, *roles.of_situations, coded])),
             *(self._by_item(kinds, parts[column], absent.get(column)).alias(column) for column in parts),
             pl.selectors.starts_with(formulas.INPUT),

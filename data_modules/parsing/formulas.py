@@ -75,7 +75,7 @@ def compute(
 def evaluate(formula: pl.Expr, table: pl.DataFrame) -> pl.Series:
     """Empty text is NULL only to a formula that tests for that, so that `mark = 'x'` is false there and not unknown."""
     if not re.search(r'(?<!"Column":)"(IsNull|IsNotNull|Coalesce|FillNull)"', formula.meta.serialize(format="json")):
-        table = table.with_columns(pl.col(pl.String).fill_null(""))
+        table = table.with_columns_seq(pl.col(pl.String).fill_null(""))
     return table.with_columns(formula.alias(INPUT))[INPUT]
 
 

@@ -48,7 +48,8 @@ class Slicer:
         flat = (situations("offsets")[:, None] + torch.minimum(slots, sizes - 1)).view(-1)
 
         def rows(name: str) -> Tensor:
-            return self.tensors[name].index_select(0, flat).unflatten(0, offered.shape)
+            values = self.tensors[name]
+            return values.index_select(0, flat).view(*offered.shape, *values.shape[1:])
 
         return Batch(
             item=rows("item").long(),

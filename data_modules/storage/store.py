@@ -90,7 +90,7 @@ class Store:
 
     @cached_property
     def has_duplicates(self) -> bool:
-        return bool(self.unique_index.max() < MOSTLY_DISTINCT * len(self))
+        return len(self) > 1 and bool(self.unique_index.max() < MOSTLY_DISTINCT * len(self))
 
     def total(self, values: np.ndarray) -> np.ndarray:
         """[N] the sum of a flat array over each situation."""
