@@ -9,7 +9,7 @@ from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.nets.tcnet.ensemble import Parts, TCEnsemble
 from tcnet_lightning.tasks.base import log_softmax, mix
 
-PRIOR_STD = 0.25  # of each weight, which keeps them steady on few rows
+PRIOR_STD = 0.5  # of each weight. Any tighter, and where the logit is right, the other parts dilute its slopes.
 
 
 @torch.no_grad()

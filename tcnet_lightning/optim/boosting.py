@@ -13,9 +13,9 @@ from tcnet_lightning.nets.tcnet.ensemble import TCEnsemble
 from tcnet_lightning.nets.tcnet.trees import DEPTH, Trees, bilinear_weights, leaf_values, monotone_leaves
 from tcnet_lightning.tasks.base import log_softmax
 
-MAX_TREES = 300
-PATIENCE = 30
-RATE = 0.15
+MAX_TREES = 400
+PATIENCE = 40
+RATE = 0.1
 RIDGE = 1.5  # on each leaf's value, in units of the loss's curvature
 MAX_TRIED_COLUMNS = 48
 BLOCK_ROWS = 16_000  # a tree chooses its splits on at most so many rows, and fits its leaves on all

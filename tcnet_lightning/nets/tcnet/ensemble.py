@@ -20,7 +20,7 @@ from tcnet_lightning.nets.tcnet.logit import MonotoneLogit
 from tcnet_lightning.nets.tcnet.member import Member, full_precision
 from tcnet_lightning.nets.tcnet.trees import Trees
 
-LOGIT_WEIGHT = 0.3  # the nets and the trees are fitted on top of this much of the plain logit
+LOGIT_WEIGHT = 0.5  # the nets and the trees are fitted on top of this much of the plain logit
 
 
 @dataclass(frozen=True)
