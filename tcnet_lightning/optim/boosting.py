@@ -14,7 +14,7 @@ from tcnet_lightning.nets.tcnet.trees import DEPTH, Trees, bilinear_weights, lea
 from tcnet_lightning.tasks.base import log_softmax
 
 MAX_TREES = 400
-PATIENCE = 40
+PATIENCE = 40  # trees without a gain, or half of those so far
 RATE = 0.1
 RIDGE = 1.5  # on each leaf's value, in units of the loss's curvature
 MAX_TRIED_COLUMNS = 48
@@ -129,7 +129,7 @@ def boost(net: TCEnsemble, train: Sequence[Batch], validation: Sequence[Batch], 
     split_columns: list[Tensor] = []
     leaves: list[Tensor] = []
     losses, best = [held_out.loss()], 0
-    while len(leaves) < min(best + PATIENCE, MAX_TREES):
+    while len(leaves) < min(best + max(PATIENCE, best // 2), MAX_TREES):
         columns, block = weights.multinomial(tried, generator=random).to(low.device), next(blocks)
         derivatives = rows.derivatives()
         sides = rows.sides[:, block].index_select(0, columns)
