@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 
 class WeightAverage:
@@ -25,8 +26,8 @@ class WeightAverage:
 
     def update(self, steps: float) -> None:
         """Move the average toward the weights, so that it spans about so many steps."""
-        for average, weights in zip(self.spare, self.weights, strict=True):
-            average.lerp_(weights, 1 / max(steps, 1))
+        if self.weights:
+            get_ema_multi_avg_fn(1 - 1 / max(steps, 1))(self.spare, self.weights, None)
 
     def apply(self, wanted: bool) -> None:
         """Give the model the average, or its trained weights back."""
