@@ -1,14 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PIP_INSTALL ?= $(BIN)/pip install
+TESTS ?= not slow
 
-.PHONY: install demo test test-slurm lint benchmark gpu-check
+.PHONY: install demo test test-slurm test-all lint benchmark gpu-check
 
 install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(PIP_INSTALL) --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 demo: $(INSTALLED)
@@ -16,10 +18,13 @@ demo: $(INSTALLED)
 
 # One thread for each of the test processes, which would otherwise fight over the cores.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slurm"
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile -m "not slurm and ($(TESTS))"
 
 test-slurm: $(INSTALLED)
-	tests/slurm/run $(abspath $(BIN)/python)
+	tests/slurm/run $(abspath $(BIN)/python) -m "slurm and ($(TESTS))"
+
+test-all:
+	$(MAKE) test test-slurm TESTS="slow or not slow"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -83,7 +83,9 @@ def _chunk(random: np.random.Generator, hotels: dict[str, np.ndarray], numbers: 
     newcomer = flag(0.95, count)[search]
     columns = {
         "srch_id": (numbers * 5 // 3 + 1)[search],
-        "date_time": (np.datetime64("2012-11-01", "ms") + 1000 * random.integers(242 * 86_400, size=count))[search],
+        "date_time": (np.datetime64("2012-11-01", "ms") + random.integers(242 * 86_400, size=count).astype("m8[s]"))[
+            search
+        ],
         "site_id": random.integers(1, 35, count)[search],
         "visitor_location_country_id": random.integers(1, 232, count)[search],
         "visitor_hist_starrating": gaps(random.uniform(1.5, 5, count).round(2)[search], newcomer),

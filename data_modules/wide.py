@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -20,7 +19,7 @@ from tcnet_lightning.data_modules.validation.rows import Parts, Roles, Rows, hol
 
 SLOT = "{item}"
 
-Pattern: TypeAlias = str | dict[str | int, float | str]
+Pattern = str | dict[str | int, float | str]
 """A column name with `SLOT` in it, or a map from item to column or number."""
 
 

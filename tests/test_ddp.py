@@ -106,6 +106,7 @@ def test_no_thread_of_gloo_lives_to_abort_a_finished_run(trained):
     assert "gloo" not in (trained / "threads0").read_text()
 
 
+@pytest.mark.slow
 def test_prediction_on_two_ranks(trained):
     table = trained / "single.csv"
     flags = "--ckpt_path", trained / "default", "--input", table, "--output", "two.csv", "--devices", 2
@@ -114,6 +115,7 @@ def test_prediction_on_two_ranks(trained):
     np.testing.assert_allclose(pl.read_csv("two.csv")["probability"], one, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_processes_that_start_together_share_one_cache_entry(tmp_path):
     flags = "fit", "--config", write_config(trips(3000)), "--model", "MNL"
     for process in [start(*flags, env={"TCNET_CACHE": str(tmp_path / "cache")}) for _ in range(2)]:

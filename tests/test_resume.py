@@ -115,7 +115,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(save_every_epoch):
     assert_same_run("whole", "run")
 
 
-def test_sigkill():
+def test_sigkill(tcnet):
     command = "fit", "--config", write_config(trips(600)), "--config", PAPER, "--batch_size", 16
     command += "--trainer.max_epochs", 12, "--run_dir"
     victim = start(*command, "killed")
@@ -123,6 +123,7 @@ def test_sigkill():
     victim.kill()
     finish(victim, -signal.SIGKILL)
     assert not Path("killed/metrics.json").exists()
-    assert "Resuming" in finish(start(*command, "killed"))
-    finish(start(*command, "whole"))
+    output = finish(start(*command, "killed"))
+    assert "Resuming" in output and "leaked" not in output  # which native libraries report at an unclean exit
+    tcnet(*command, "whole")
     assert_same_run("whole", "killed")

@@ -1,7 +1,6 @@
 """Result tables, written to files and handed back as data frames."""
 
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,7 +10,7 @@ import pyarrow as pa
 from tcnet_lightning.core.errors import ChoiceError, first_line
 from tcnet_lightning.core.files import atomic
 
-Result: TypeAlias = pl.DataFrame | pd.DataFrame
+type Result = pl.DataFrame | pd.DataFrame
 
 TABLE_ENDINGS = (".csv", ".parquet")
 FORMULA_START = r"^\s*[=+@-]"

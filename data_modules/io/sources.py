@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import polars as pl
 import pyarrow as pa
@@ -25,10 +25,10 @@ from tcnet_lightning.data_modules.parsing import quantities
 from tcnet_lightning.data_modules.parsing.cells import as_text
 from tcnet_lightning.data_modules.parsing.conventions import Conventions
 
-Source: TypeAlias = Any
+Source = Any
 """A path, an hf:// address, a data frame, a `datasets.Dataset`, a dict of columns, records, or a `Named` frame."""
 
-Engine: TypeAlias = Literal["in-memory", "streaming"]
+type Engine = Literal["in-memory", "streaming"]
 
 SMALL_TABLE = 1000
 AS_FOUND = ReadOptions()

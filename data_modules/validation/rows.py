@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Self, TypeAlias
+from typing import Literal, Self
 
 import numpy as np
 import polars as pl
@@ -10,9 +10,9 @@ import polars as pl
 from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.data_modules.io.sources import Engine
 
-Outcome: TypeAlias = Literal["chosen", "rank", "count"]
+type Outcome = Literal["chosen", "rank", "count"]
 
-Parts: TypeAlias = dict[str, str | float]
+type Parts = dict[str, str | float]
 """For some of a wide table's items: the column that holds their value, or the value itself."""
 
 

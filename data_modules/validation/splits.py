@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 
@@ -14,7 +14,7 @@ SPLITS = ("train", "val", "test")
 TRAIN, VAL, TEST = range(3)
 SPLIT_NAMES = {"train": TRAIN, "training": TRAIN, "val": VAL, "valid": VAL, "validation": VAL, "test": TEST}
 
-SplitBy: TypeAlias = Literal["random", "latest"]
+SplitBy = Literal["random", "latest"]
 
 
 def assign(table: Table, fractions: Sequence[float], seed: int, by: SplitBy = "random") -> np.ndarray:

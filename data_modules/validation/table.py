@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -11,7 +11,7 @@ import polars as pl
 from tcnet_lightning.data_modules.parsing.cells import Labels
 from tcnet_lightning.data_modules.validation.rows import Roles
 
-Feature: TypeAlias = np.ndarray | Labels
+type Feature = np.ndarray | Labels
 """Numbers as floats with NaN for an empty cell, or levels."""
 
 

@@ -79,7 +79,8 @@ def draw_importance(path: Path, ranking: pl.DataFrame) -> None:
 
 
 def draw_history(path: Path, bins: pl.DataFrame, headline: str) -> None:
-    spans = [str(low) if low == high else f"{low} to {high}" for low, high in bins["earlier_from", "earlier_to"].rows()]
+    bounds = bins.select("earlier_from", "earlier_to").rows()
+    spans = [str(low) if low == high else f"{low} to {high}" for low, high in bounds]
     ticks = [f"{span}\n({count:,})" for span, count in zip(spans, bins["situations"], strict=True)]
     with figure(path, max(5.5, len(bins)), 3.8) as drawn:
         axes = drawn.subplots()

@@ -55,7 +55,7 @@ def _example(study: Study, example: Literal[1, 2]) -> dict[str, Any]:
 def _draw(study: Study, name: str, run: Run) -> None:
     view = View.of_input(trained := load(run.path), PROBES)
     maps = {view.situation_id(position): view.attention(position) for position in (0, 1)}
-    probabilities = dict(predict(trained, PROBES).filter(item="A")["situation", "probability"].rows())
+    probabilities = dict(predict(trained, PROBES).filter(item="A").select("situation", "probability").rows())
     titled = {
         f"{situation}: TCNet gives A {probabilities[situation]:.2f}": maps[situation] for situation in probabilities
     }

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from tcnet_lightning.data_modules import derived
 from tcnet_lightning.data_modules.parsing.cells import Labels
 from tcnet_lightning.data_modules.validation.table import Table
 
-Bound: TypeAlias = str | float | None
+Bound = str | float | None
 """An amount, or a percentage of each row's present value, such as `80%`."""
 
 MAX_STEPS = np.iinfo(np.int8).max

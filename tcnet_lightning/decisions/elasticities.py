@@ -77,7 +77,7 @@ def elasticity(
     market = Market.of(trained, table, Money(), history)
     shares = market.sales(table)[0, 0]
     items = _items(market, shares, as_list(only))
-    rows = np.append(items, len(shares) - 1) if trained.schema.no_purchase else items
+    rows = np.append(items, [len(shares) - 1]) if trained.schema.no_purchase else items
     labels = market.labels.gather(rows).to_list()
     columns = labels[: len(items)] if of_items else [feature]
     check_columns([table.roles.item, *(["changed", "elasticity", "low", "high"] if intervals else columns)])

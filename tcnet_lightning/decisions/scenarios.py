@@ -194,7 +194,7 @@ def _as_frame(market: Market, scenario: Scenario, draws: np.ndarray) -> pl.DataF
         columns |= {f"{word}_change": changes[1], f"{word}_change_low": lows[1], f"{word}_change_high": highs[1]}
     check_columns([table.roles.item, *columns])
     offered = np.unique(table.item.codes[scenario.is_present(table) | scenario.remains(table)])
-    rows = np.append(offered, len(table.item.names)) if market.schema.no_purchase else offered
+    rows = np.append(offered, [len(table.item.names)]) if market.schema.no_purchase else offered
     return pl.DataFrame({table.roles.item: market.labels} | columns).fill_nan(None)[rows]
 
 

@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import combinations, islice, product
 from math import comb, isqrt
-from typing import TypeAlias
 
 import numpy as np
 
-Objective: TypeAlias = Callable[[np.ndarray, np.ndarray], np.ndarray]
+type Objective = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From V problems' numbers [V] and a plan for each [V, L] to their values [V]."""
 
 MAX_CELLS = 2**22  # plans × slots held at once

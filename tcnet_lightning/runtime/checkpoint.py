@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from lightning.pytorch.plugins import TorchCheckpointIO
 
@@ -45,7 +45,7 @@ class Trained:
         return self.data
 
 
-ModelSource: TypeAlias = str | os.PathLike[str] | Trained | ChoiceModel
+ModelSource = str | os.PathLike[str] | Trained | ChoiceModel
 """A checkpoint, a run or its folder, the result of `load`, or a model that a Trainer has fitted."""
 
 

@@ -3,7 +3,6 @@
 torch is imported late, so that the command line can use this module at start-up.
 """
 
-import atexit
 import ctypes
 import gc
 import logging
@@ -116,9 +115,8 @@ def one_thread() -> Iterator[None]:
 def tune_process() -> None:
     """Settings that cannot be undone, for the command line's own processes. Call this before torch is imported."""
     keep_freed_memory()
-    # Collecting garbage among torch's many objects, on import and at exit, takes a third of a short command.
+    # Collecting garbage among torch's many objects, as they are imported, takes much of a short command.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     # An idle OpenMP thread spins for milliseconds, on a core that the working thread may be waiting for.
     if not {"OMP_WAIT_POLICY", "SLURM_JOB_ID"} & os.environ.keys():
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")

@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser, Namespace
@@ -15,7 +15,7 @@ from tcnet_lightning.core.files import find_config
 from tcnet_lightning.core.typed_yaml import load_yaml
 from tcnet_lightning.training.config import RunConfig
 
-Flat: TypeAlias = dict[str, Any]
+type Flat = dict[str, Any]
 """Such as {"model.class_path": "TCNet", "model.hidden_dim": 64, "trainer.max_epochs": 3}."""
 
 CLASS_SECTIONS = ("model", "data")

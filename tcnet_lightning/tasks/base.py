@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import ClassVar, TypeAlias
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from tcnet_lightning.core.batch import Batch
 from tcnet_lightning.core.errors import ChoiceError
 from tcnet_lightning.core.schema import Schema
 
-Net: TypeAlias = Callable[[Batch], Tensor]
+type Net = Callable[[Batch], Tensor]
 """Maps a batch to utilities [B, L], or to [M, B, L] for an ensemble of M members."""
 
 

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +13,7 @@ from tcnet_lightning.core.memory import items_per_pass
 from tcnet_lightning.core.schema import NO_PURCHASE
 from tcnet_lightning.tasks.base import Net, as_members, log_softmax, mix
 
-Uniforms: TypeAlias = Callable[[Tensor], Tensor]
+type Uniforms = Callable[[Tensor], Tensor]
 """Called once for each step, it gives a number from [0, 1) for each of the given baskets."""
 
 

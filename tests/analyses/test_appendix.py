@@ -16,6 +16,7 @@ def test_the_boosts_have_their_known_entropies(example, best):
     assert frame.filter(taken=0).group_by("situation").len()["len"].log().mean() == pytest.approx(0.4686, abs=0.003)
 
 
+@pytest.mark.slow
 def test_d2_tcnet_reaches_the_truth_and_deep_mnl_does_not(tcnet):
     tcnet("paper", "--analysis", "D2")
     results = pl.read_csv("runs/paper/D2/results.csv")

@@ -52,6 +52,7 @@ def test_each_checkpoint_holds_the_threshold_of_its_own_weights(head, monkeypatc
         assert_tuned("run/last.ckpt", contrary)
 
 
+@pytest.mark.slow
 def test_two_ranks_find_the_threshold_that_is_best_for_all_rows(pytestconfig):
     FRAME.write_csv("baskets.csv")
     Path("script.py").write_text(TWO_RANKS)

@@ -77,7 +77,7 @@ def test_a_shares_standard_error_is_the_binomial_one_and_copies_in_a_cluster_do_
 
     def standard_error(clusters):
         draw_last_layer(net, task, [batch], clusters)
-        return float((replicates(net, task, batch.select(slice(1)))[:, 0, 0] - 0.5).norm())
+        return float((replicates(net, task, batch.select(slice(1)))[:, 0, 0] - 0.5).norm().detach())
 
     assert standard_error(None) == pytest.approx(0.5 / 40, rel=0.25)
     assert standard_error(original) == pytest.approx(0.5 / 20, rel=0.25)

@@ -40,7 +40,9 @@ def assert_serves_as_predict(run, situations, **options):
         np.testing.assert_allclose(served(session, situation), expected, atol=2e-5)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [name if name in ("TCNet", "MNL") else pytest.param(name, marks=pytest.mark.slow) for name in MODELS]
+)
 def test_every_model_serves_any_set_with_unseen_ids_and_missing_values(name):
     no_purchase = MODELS.index(name) % 2 == 0
     run = tc.fit(tc.LongTable(FRAME, **TRIP_COLUMNS, no_purchase=no_purchase), make(name), **QUICK)
@@ -116,6 +118,7 @@ def test_what_a_file_cannot_hold_is_refused_and_nothing_is_written():
     assert not list(Path().glob("*.onnx*"))
 
 
+@pytest.mark.slow
 def test_a_model_with_history_is_exported_only_for_newcomers():
     run = tc.fit(tc.LongTable(FRAME.with_columns(who=pl.col("trip") % 10), **TRIP_COLUMNS, customer="who"), **QUICK)
     with pytest.raises(tc.ChoiceError, match="--newcomers"):

@@ -130,7 +130,7 @@ def test_a_persons_id_as_a_customer_feature_trains(real_data):
     """It has many levels that separate, which once broke the Cholesky factorisation."""
     wide = pl.read_csv(real_data / "swissmetro/swissmetro.dat", separator="\t").filter(pl.col("CHOICE") > 0)[:2700]
     wide = wide.with_row_index("situation").with_columns(step=pl.int_range(pl.len()).over("ID"))
-    split = pl.col("step").cut([4, 6], labels=["train", "val", "test"]).cast(str)
+    split = pl.col("step").bin_intervals([5, 7], labels=["train", "val", "test"]).cast(str)
     frame = pl.concat(
         wide.filter(pl.col(f"{mode}_AV") == 1).select(
             "situation", "ID", split=split, item=pl.lit(mode), chosen=pl.col("CHOICE") == code, x=f"{mode}_TT"

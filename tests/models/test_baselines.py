@@ -41,6 +41,7 @@ def table(frame, features):
         ("DLCL", ["x", "y"], 5),
     ],
 )
+@pytest.mark.slow
 def test_each_recovers_data_simulated_from_itself_where_a_logit_cannot(name, features, sharpness):
     frame = offers(features)
     narrow = {"hidden_dim": 8} if name in ("SDANet", "FATENet") else {}

@@ -96,6 +96,7 @@ def test_a_job_over_two_uneven_nodes_is_signalled_and_ends_as_an_unbroken_one():
     assert_same_run(folder, "unbroken")
 
 
+@pytest.mark.slow
 def test_a_job_signalled_while_starting_and_then_in_a_long_epoch_ends_as_an_unbroken_one():
     job = submit("fit.sbatch", "--run_dir=signalled", PAUSES="import stuck", TCNET_GRACE_SECONDS="1")
     for start in (0, 1):
@@ -107,6 +108,7 @@ def test_a_job_signalled_while_starting_and_then_in_a_long_epoch_ends_as_an_unbr
     assert_same_run("signalled", unbroken)
 
 
+@pytest.mark.slow
 def test_an_array_sweep_through_to_its_report(tcnet):
     folder = "it's 100%j $(touch ran) `touch ran`"
     models = {"MNL": None, "DeepMNL": None, "Broken": {"class_path": "TCNet", "init_args": {"num_heads": 7}}}
@@ -139,6 +141,7 @@ def test_a_cancelled_job_is_not_requeued():
     assert torch.load("cancelled/last.ckpt")["epoch"] == 2
 
 
+@pytest.mark.slow
 def test_tasks_that_the_config_would_leave_idle_are_refused():
     result = subprocess.run(
         ["srun", "--nodes=2", sys.executable, "-m", "tcnet_lightning", "fit", *FIT], capture_output=True
@@ -147,6 +150,7 @@ def test_tasks_that_the_config_would_leave_idle_are_refused():
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_plain_fit_works_inside_an_allocation_of_two_tasks():
     job = call("sbatch", "--parsable", "--ntasks=2", f"--wrap=python -m tcnet_lightning fit {' '.join(FIT)}")
     wait_for_end(job)
@@ -186,6 +190,7 @@ def test_a_job_with_a_gpu_that_torch_cannot_use_stops_unless_it_chose_the_cpu():
     assert "Training on CPU" in logs() and json.loads(Path("run/metrics.json").read_text())["device"] == "CPU"
 
 
+@pytest.mark.slow
 def test_the_expedia_script_trains_on_a_file_in_that_layout():
     public_files.write("expedia", Path("the data"))
     script = ROOT / "slurm" / "expedia.sbatch"

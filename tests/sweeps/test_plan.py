@@ -119,6 +119,7 @@ def test_names_cannot_lead_out_of_the_sweeps_folder():
     ("task", "datasets", "points"),
     [("single", 6, 1 + 2 * 3 + 4 * 9 + 36), ("sequential", 2, 1 + 2 * 3 + 4 * 9 + 36), ("multi", 2, 4 * 9 + 2 * 36)],
 )
+@pytest.mark.slow
 def test_the_papers_sweeps_use_its_grid_and_recipe(tcnet, task, datasets, points):
     out = tcnet("sweep", f"--config=configs/paper/sweep_{task}.yaml", "--data_dir=files", "--dry_run").out
     assert f"{datasets * points * 3:,} not started" in out
