@@ -118,6 +118,7 @@ class MNLNetwork(LogitNetwork):
         self.tastes = Entries(schema.items, max(tastes, outside or 0), outside)
         terms = self.item_width + self.constants.size + self.tastes.size * self.customer_width
         self.coefficients = nn.Parameter(torch.zeros(terms))
+        self.values_per_item = max(self.item_width, self.customer_width, 8)
 
     @property
     def linear(self) -> "MNLNetwork":  # type: ignore[override]

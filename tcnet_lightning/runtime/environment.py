@@ -119,7 +119,7 @@ def tune_process() -> None:
     gc.set_threshold(100_000)
     # An idle OpenMP thread spins for milliseconds, on a core that the working thread may be waiting for.
     if not {"OMP_WAIT_POLICY", "SLURM_JOB_ID"} & os.environ.keys():
-        os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")
 
 
 def keep_freed_memory() -> None:

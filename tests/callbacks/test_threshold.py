@@ -16,7 +16,8 @@ TWO_RANKS = """
 from tcnet_lightning.core import memory
 from tests.shopping import fit, paper_net
 
-memory.CPU_ITEMS = 48  # 19 of the 20 validation baskets fill a batch, and the next leaves one rank a filler
+memory.CPU_VALUES = 0
+memory.MIN_CPU_ITEMS = 48  # 19 of the 20 validation baskets fill a batch, and the next leaves one rank a filler
 for head in ("threshold", "stop"):
     trainer = {"max_epochs": 2, "devices": 2, "accelerator": "cpu"}
     fit("baskets.csv", run_dir=head, trainer=trainer, **paper_net(head=head, samples=32))
