@@ -84,6 +84,11 @@ def test_sequential_learns_what_goes_together(runs):
     assert chances["tea"] == 0 and chances["milk"] > 0.9 and sum(chances.values()) == pytest.approx(1)
 
 
+def test_the_threshold_head_refuses_a_cart_and_points_to_the_stop_head(runs):
+    with pytest.raises(tc.ChoiceError, match="head stop"):
+        tc.predict(runs["threshold"], SHELF, taken="cart")
+
+
 def test_scores_of_explicit_steps_follow_from_their_predictions():
     run = fit(frame := steps(FRAME), "DeepMNL", "run", "sequential", data={"taken": "cart"})
     rows = with_predictions(run, frame.filter(split="test"))

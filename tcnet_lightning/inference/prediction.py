@@ -47,7 +47,7 @@ def predict(
         ckpt_path: A checkpoint or a run folder.
         input: A table laid out as in training. It needs no label, split, weight or group columns.
         output: A .csv or .parquet file to write.
-        taken: For `sequential`: the column that marks the items already taken.
+        taken: For `sequential` and the stop head: the column that marks the items already taken.
         data: Settings for reading the input where they differ from training, such as --data.decimal ,
         devices: How many processes share the work, each on a GPU of its own where there are GPUs.
         history: The customers' earlier situations with their choices, laid out as in training.
@@ -78,6 +78,11 @@ def predict(
 def read_input(trained: Trained, source: Source, taken: str | None = None, **more: Any) -> Table:
     """Check a table to predict on, and say what in it the model has not seen."""
     schema = trained.schema
+    if taken and trained.model.task.whole_basket and not trained.model.task.stepwise:
+        raise ChoiceError(
+            "This model judges each item alone, so it cannot use `taken`. "
+            "Fit one with `--model.head stop`, or with the task `sequential`."
+        )
     task = "sequential" if trained.model.task.stepwise else schema.task  # the stop head can complete a basket
     table = check(trained.data.input_rows(source, taken, **more), task, schema.no_purchase, schema)
     for text in (*missing_notes(table), *unseen_notes(table, schema), *_empty_notes(table, schema.no_purchase)):
