@@ -14,6 +14,7 @@ import pytest
 import tcnet_lightning as tc
 
 FORMAT1 = Path(__file__).parent / "format1"
+FORMAT2 = Path(__file__).parent / "format2"
 LAYOUTS = FORMAT1 / "layouts"
 EXPECTED = json.loads((LAYOUTS / "expected.json").read_text())
 
@@ -30,6 +31,15 @@ def test_every_released_layout_and_run_predicts_as_it_did(name, monkeypatch):
     expected = EXPECTED[name]
     found = tc.predict(name, expected["table"])["probability"].to_numpy()[expected["rows"]]
     np.testing.assert_allclose(found, expected["probability"], atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("path", sorted(FORMAT2.glob("*.ckpt")), ids=lambda path: path.stem)
+def test_every_model_of_format_2_predicts_as_it_did(path):
+    """The table has unseen items, missing prices and prices far beyond the training range."""
+    table = str(FORMAT2 / "hotels.csv")
+    found = tc.predict(path, table, history=table if path.stem in ("panel", "mixed", "classes") else None)
+    expected = pl.read_csv(FORMAT2 / "expected.csv")[path.stem]
+    np.testing.assert_allclose(found["probability"], expected, atol=0.02 if path.stem == "stop" else 1e-5, rtol=0)
 
 
 def test_a_released_run_scores_its_own_test_rows_as_it_did(monkeypatch):
