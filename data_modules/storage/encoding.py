@@ -156,9 +156,10 @@ def encode(table: Table, schema: Schema, find_duplicates: bool = True) -> Store:
     item_numbers = _matrix(items, schema.item_numbers, offsets[-1], rows, np.float32)
     remainders: np.ndarray = np.empty((len(item_numbers), 0))
     if table.split is None and max(item_numbers.max(initial=0), -item_numbers.min(initial=0)) > FAR:
-        exact = [standardise(np.asarray(items[spec.name]), spec, FARTHEST_EXACT) for spec in schema.item_numbers]
-        remainders = np.zeros(item_numbers.shape)
-        remainders[rows] = np.stack(exact, 1) - item_numbers[rows]
+        far = np.flatnonzero(((item_numbers > FAR) | (item_numbers < -FAR)).any(1)[rows])
+        exact = [standardise(np.asarray(items[spec.name])[far], spec, FARTHEST_EXACT) for spec in schema.item_numbers]
+        remainders = np.zeros(item_numbers.shape)  # whose untouched pages take no memory
+        remainders[rows[far]] = np.stack(exact, 1) - item_numbers[rows[far]]
     make_store = Store.of if find_duplicates else Store
     return make_store(
         offsets=offsets,
