@@ -35,8 +35,9 @@ def torch_choice(x: np.ndarray, chosen: np.ndarray) -> tuple[float, list[float]]
         return loss
 
     optimizer.step(closure)
+    coefficients = next(model.parameters()).flatten().tolist()  # now, since `parameter_std` may remove them
     parameter_std(model, lambda trial: trial.negative_log_likelihood(data, data.item_index, is_train=False))
-    return time.perf_counter() - started, next(model.parameters()).flatten().tolist()
+    return time.perf_counter() - started, coefficients
 
 
 def xlogit(x: np.ndarray, chosen: np.ndarray) -> tuple[float, list[float]]:
