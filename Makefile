@@ -35,6 +35,8 @@ lint: $(INSTALLED)
 .venv-rivals/installed: benchmarks/rivals/requirements.txt constraints.txt
 	$(PYTHON) -m venv .venv-rivals
 	.venv-rivals/bin/pip install --quiet --constraint constraints.txt --requirement $<
+	@# The latest torch-choice asks for NumPy 1, which has no build for this Python, but works with NumPy 2.
+	.venv-rivals/bin/pip install --quiet --no-deps --upgrade torch-choice
 	@# torch-choice asks for torchvision without using it, and its wheels fit only some builds of torch.
 	.venv-rivals/bin/pip uninstall --quiet --yes torchvision
 	touch $@
