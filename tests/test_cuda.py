@@ -92,21 +92,6 @@ def test_training_gives_the_model_that_the_cpu_trains(model):
     assert_same_on_the_cpu(train, 1e-3)
 
 
-@pytest.mark.parametrize("flags", ["", "--model=PaperTCNet", "--trainer.accumulate_grad_batches=2"])
-def test_cuda_graphs_train_the_model_that_plain_steps_train(flags, monkeypatch):
-    replays, replay = [], torch.cuda.CUDAGraph.replay
-    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
-
-    def train(graphs):
-        settings = {"trainer": {"max_epochs": 3, "deterministic": True}, "training": {"cuda_graphs": graphs}}
-        return tc.load(tc.fit(config=config(), flags=flags.split(), batch_size=32, **settings)).model.state_dict()
-
-    plain = train(False)
-    assert not replays
-    torch.testing.assert_close(train(True), plain, rtol=0, atol=0)
-    assert len(replays) > 20 or ACCELERATOR == "cpu"
-
-
 def test_deterministic_training_repeats_exactly():
     runs = [tc.fit(config=config(), trainer={"max_epochs": 2, "deterministic": True}) for _ in range(2)]
     torch.testing.assert_close(*(tc.load(run).model.state_dict() for run in runs), rtol=0, atol=0)

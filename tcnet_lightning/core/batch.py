@@ -1,6 +1,5 @@
 """A padded minibatch of situations: the only thing that a net sees of the data."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -62,20 +61,13 @@ class Batch:
         """The given situations, which may repeat."""
         return type(self)(**{name: value[situations] for name, value in self._tensors().items()}, duplicates=None)
 
-    def tensors(self) -> list[Tensor]:
-        """All of them, with those of the duplicate groups."""
-        groups = (self.duplicates.first, self.duplicates.unique_index) if self.duplicates else ()
-        return [*self._tensors().values(), *groups]
-
-    def map(self, function: Callable[[Tensor], Tensor]) -> Self:
-        """With a function applied to each of the `tensors`."""
-        groups = self.duplicates
-        if groups:
-            groups = DuplicateGroups(function(groups.first), function(groups.unique_index))
-        return type(self)(**{name: function(value) for name, value in self._tensors().items()}, duplicates=groups)
-
     def to(self, device: torch.device | str) -> Self:
-        return self.map(lambda tensor: tensor.to(device))
+        moved = {name: value.to(device) for name, value in self._tensors().items()}
+        return type(self)(
+            **moved,
+            duplicates=self.duplicates
+            and DuplicateGroups(self.duplicates.first.to(device), self.duplicates.unique_index.to(device)),
+        )
 
     def exact(self) -> Self:
         """The batch itself, or in double precision if some item number lies far outside the training range.

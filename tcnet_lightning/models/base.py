@@ -19,7 +19,6 @@ from tcnet_lightning.core.errors import ChoiceError, format_list
 from tcnet_lightning.data_modules.base import ChoiceData
 from tcnet_lightning.models.averaging import WeightAverage
 from tcnet_lightning.models.best_epoch import MONITOR, BestEpoch
-from tcnet_lightning.models.cuda_graphs import GraphedLoss, StepLoss, step_loss
 from tcnet_lightning.models.definition import ModelDefinition
 
 
@@ -36,7 +35,6 @@ class ChoiceModel(ModelDefinition):
         self.train_loss = MeanMetric(nan_strategy="disable")
         self._needs_building = False
         self._initial_loss: Callable[[Batch], Tensor] | None = None  # set while Lightning's Tuner runs
-        self._graphed_loss: GraphedLoss | None = None
         self._early_stopping: EarlyStopping | None = None
         self._scores: dict[str, Metric] = {}
 
@@ -126,10 +124,6 @@ class ChoiceModel(ModelDefinition):
         self.train_loss.reset()
         if self.recipe.averaging:
             self.average.follow(self.parameters())
-        # With 16-mixed, the loss must be scaled before the backward pass, which a graph has already made.
-        if self.device.type == "cuda" and self.recipe.cuda_graphs and self.trainer.precision != "16-mixed":
-            loss = StepLoss(self.net, self.task)
-            self._graphed_loss = GraphedLoss(loss) if loss.is_recordable() else None
 
     def on_train_epoch_start(self) -> None:
         # The rate and the random draws follow from the epoch alone, so that a resumed run equals an unbroken one.
@@ -146,7 +140,7 @@ class ChoiceModel(ModelDefinition):
         self.average.apply(False)
 
     def training_step(self, batch: Batch) -> Tensor:
-        loss = (self._graphed_loss or partial(step_loss, self.net, self.task))(batch)
+        loss = (self.task.loss(self.net, batch) * batch.weight).sum()
         if not self.train_loss.update_called:  # `log` is slow, and needs the metric only once in an epoch
             self.log("train_loss", self.train_loss, on_step=False, on_epoch=True, metric_attribute="train_loss")
         self.train_loss.update(loss.detach(), torch.ones_like(loss))
@@ -182,9 +176,6 @@ class ChoiceModel(ModelDefinition):
         split = "val" if self.data.summary["splits"]["val"] else "train"
         self.task.after_epoch(self.net, scores, partial(self.data.sample, split), self.recipe.thresholds)
         self.best.offer(self, scores["cross_entropy"])
-
-    def on_train_end(self) -> None:
-        self._graphed_loss = None
 
     def on_fit_end(self) -> None:
         device = self.device

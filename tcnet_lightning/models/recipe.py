@@ -19,7 +19,6 @@ class Recipe:
         patience: Stop after this many validations, one an epoch by default, without a better score. 0 never stops.
         averaging: Validate and keep a moving average of the weights over about this many epochs. 0 turns it off.
         thresholds: For `multi`: the thresholds to choose from on validation rows. Empty searches all of them.
-        cuda_graphs: On a GPU, replay the steps of the built-in nets as CUDA graphs. Forward hooks then do not run.
     """
 
     batch_size: int = 256
@@ -31,7 +30,6 @@ class Recipe:
     patience: int = 10
     averaging: float = 0.0
     thresholds: list[float] = field(default_factory=list)
-    cuda_graphs: bool = True
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
