@@ -6,6 +6,7 @@ import torch
 from benchmarks import gpu_check
 
 
+@pytest.mark.slow
 def test_it_runs_small_on_the_cpu_without_wandb(monkeypatch, tmp_path):
     Path("wandb.py").write_text("raise ImportError('there is no wandb')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))

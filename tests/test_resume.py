@@ -115,6 +115,7 @@ def test_a_full_disk_keeps_the_last_good_checkpoint(save_every_epoch):
     assert_same_run("whole", "run")
 
 
+@pytest.mark.slow
 def test_sigkill(tcnet):
     command = "fit", "--config", write_config(trips(600)), "--config", PAPER, "--batch_size", 16
     command += "--trainer.max_epochs", 12, "--run_dir"

@@ -28,6 +28,7 @@ def test_d2_tcnet_reaches_the_truth_and_deep_mnl_does_not(tcnet):
         assert Path(f"runs/paper/D2/example{example}_attention.png").exists()
 
 
+@pytest.mark.slow
 def test_c_probes_held_out_items_beside_untrained_networks(tmp_path):
     public_files.write("bakery", tmp_path)
     results = tc.paper("C", "out", data_dir=str(tmp_path), epochs=1).set_index("probe")

@@ -46,6 +46,7 @@ def test_each_situation_gets_its_best_subset(net, climbing, limit, method, monke
     assert set(kept["method"]) == {method}
 
 
+@pytest.mark.slow
 def test_twenty_items_are_within_a_percent_of_brute_force(net):
     frame = searches(2, 20, 20, seed=77)
     kept = tc.optimize(net, frame, "price", 5)

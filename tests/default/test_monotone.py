@@ -99,6 +99,7 @@ def test_conflicting_directions_are_refused():
 
 @pytest.mark.parametrize("name", ["ModeCanada", "Swissmetro"])
 @torch.no_grad()
+@pytest.mark.slow
 def test_no_traveller_likes_a_mode_more_when_it_costs_more(real_data, name):
     data = getattr(tc, name)(data_dir=str(real_data / name.lower()))
     trained = tc.load(tc.fit(data, trainer={"max_epochs": 2}))

@@ -59,6 +59,7 @@ def test_the_next_item():
     assert_serves_as_predict(run, carts.partition_by("basket"), taken="cart")
 
 
+@pytest.mark.slow
 def test_availability_an_opt_out_row_and_a_formula(tcnet):
     walk = pl.col("mode") == "walk"
     frame = FRAME.with_columns(open=((pl.col("cost") < 8) | (pl.col("chosen") == 1) | walk).cast(int))
@@ -80,6 +81,7 @@ def test_a_wide_tables_model_takes_rows(monkeypatch):
     np.testing.assert_allclose(served("model.onnx", rows), expected["probability"], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_large_offset_a_missing_level_and_columns_with_two_roles():
     frame = FRAME.with_columns(
         pl.col("mode").rank("dense").cast(float).cast(str),
@@ -104,6 +106,7 @@ class Positional(tc.ChoiceModel):
         return self.Net(len(schema.item_numbers), 1)
 
 
+@pytest.mark.slow
 def test_what_a_file_cannot_hold_is_refused_and_nothing_is_written():
     data = tc.LongTable(FRAME, **TRIP_COLUMNS)
     with pytest.raises(tc.ChoiceError, match="differs from `predict`"):

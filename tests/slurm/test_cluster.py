@@ -132,6 +132,7 @@ def test_an_array_sweep_through_to_its_report(tcnet):
     assert not Path("ran").exists()
 
 
+@pytest.mark.slow
 def test_a_cancelled_job_is_not_requeued():
     job = submit("fit.sbatch", "--run_dir=cancelled", PAUSES="slow")
     wait_for_pause(job, 0)
@@ -157,6 +158,7 @@ def test_a_plain_fit_works_inside_an_allocation_of_two_tasks():
     assert "Rank 0 of 1" in logs()
 
 
+@pytest.mark.slow
 def test_jobs_and_steps_started_from_an_interactive_shell_get_their_own_ranks():
     """They inherit the variables of the shell's step, which has two tasks."""
     run = tc.fit(config="trips.yaml", model="MNL", run_dir="run")

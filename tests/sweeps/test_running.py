@@ -22,6 +22,7 @@ class Fragile(tc.MNL):
 """
 
 
+@pytest.mark.slow
 def test_failed_runs_stop_no_other_and_only_they_are_done_again(tcnet):
     Path("fragile_model.py").write_text(OWN_MODEL)
     write_config(trips())
