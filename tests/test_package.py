@@ -30,6 +30,7 @@ def checkout():
     return Path("source").absolute()
 
 
+@pytest.mark.slow
 def test_an_install_from_git_adds_one_name_and_trains(checkout):
     git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for step in (["init"], ["add", "."], ["commit", "-m", "Test"]):

@@ -91,6 +91,7 @@ def test_a_failure_in_mid_run_does_not_end_it(monkeypatch, capsys):
     assert capsys.readouterr().err.count("W&B failed (No space left)") == 1
 
 
+@pytest.mark.slow
 def test_an_outage_does_not_end_the_run(monkeypatch, capsys):
     monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
     monkeypatch.setattr(tracking, "TIMEOUT_SECONDS", 2)

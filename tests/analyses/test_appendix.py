@@ -41,6 +41,7 @@ def test_c_probes_held_out_items_beside_untrained_networks(tmp_path):
     assert Path("out/probes.png").exists() and Path("out/latents.png").exists()
 
 
+@pytest.mark.slow
 def test_d1_labels_the_maps_with_the_goods(tmp_path):
     public_files.write("bakery", tmp_path)
     results = tc.paper("D1", "out", data_dir=str(tmp_path), epochs=1)
@@ -51,6 +52,7 @@ def test_d1_labels_the_maps_with_the_goods(tmp_path):
         assert set(cross["to"]) - set(cross["item"]) == {f"{name} (taken)" for name in receipt.taken.split(", ")}
 
 
+@pytest.mark.slow
 def test_e_times_every_model_and_says_that_its_data_is_simulated(tcnet):
     outcome = tcnet("paper", "--analysis", "E", "--situations", 100, "--epochs", 1, "--output", "out")
     results = pl.read_csv("out/results.csv")

@@ -166,6 +166,7 @@ def test_counts_equal_that_many_separate_people():
     assert_estimates(model, ["x", "price", "sd: x"], reference, 0.03)
 
 
+@pytest.mark.slow
 def test_latent_classes_are_recovered_and_equal_the_plain_maximum():
     random = np.random.default_rng(2)
     age = random.uniform(2, 7, 200).round(1)

@@ -104,6 +104,7 @@ def test_the_command_line_keeps_the_old_settings_unless_told_otherwise(tcnet):
 
 
 @pytest.mark.parametrize("name", ["finished_run", "unfinished_run", "unfinished_run/last.ckpt"])
+@pytest.mark.slow
 def test_a_released_run_starts_todays_default(name):
     new = tc.fit(data(FEBRUARY), init_from=RELEASED / name, trainer={"max_epochs": 1})
     model = tc.load(new).model

@@ -184,6 +184,7 @@ def test_jobs_and_steps_started_from_an_interactive_shell_get_their_own_ranks():
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that finds no GPU")
+@pytest.mark.slow
 def test_a_job_with_a_gpu_that_torch_cannot_use_stops_unless_it_chose_the_cpu():
     command = ["sbatch", "--parsable", "--gres=gpu:1", "--cpus-per-task=1", ROOT / "slurm" / "fit.sbatch", *FIT]
     wait_for_end(call(*command), "FAILED")
